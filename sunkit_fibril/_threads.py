@@ -1,0 +1,50 @@
+"""Run kernels that release the GIL on several threads."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+def thread_count() -> int:
+    """Return how many threads a call may use: ``OMP_NUM_THREADS``, or else every core allowed."""
+    if limit := _limit.get():
+        return limit
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    if requested.isdigit() and int(requested) > 0:
+        return int(requested)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def limit_threads(count: int) -> Iterator[None]:
+    """Hold calls made from this thread to ``count`` threads, as a task among many must."""
+    token = _limit.set(count)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+    """Apply ``function`` to each item on `thread_count` threads, and keep the order."""
+    items = list(items)
+    workers = min(thread_count(), len(items))
+    if workers <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,)) as pool:
+        return list(pool.map(function, items))
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of ``size``, so that sums do not depend on the threads."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

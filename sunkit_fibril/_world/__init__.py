@@ -1,0 +1,1 @@
+"""Maps and cubes to plain arrays with their geometry, and back."""

@@ -1,0 +1,1 @@
+"""Fibril tracing: normalisation, network, centre lines, curves, catalog and training."""

@@ -1,0 +1,1 @@
+"""Files and arrays to Maps and cubes, header repairs, and result files."""

@@ -1,0 +1,1 @@
+"""Line fitting, model-free line measures and the self-organizing map."""
