@@ -1,0 +1,1 @@
+"""Measure the speed and accuracy figures that the documentation shows."""

@@ -1,0 +1,12 @@
+"""What the tests and the docstring examples share: no windows, and no figures left open."""
+
+import matplotlib.pyplot as plt
+import pytest
+
+plt.switch_backend("agg")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
