@@ -1,0 +1,1 @@
+"""Sample observations, and simulated scenes whose answer is known."""

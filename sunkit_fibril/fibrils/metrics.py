@@ -1,0 +1,310 @@
+"""
+Scores that compare two tracings (Jiang et al. 2021, section 4.2).
+
+Masks are Maps or arrays of one shape. A pixel is a fibril where the mask is above zero, so label images
+work too; threshold a probability first. Pixels that are NaN or masked in either take no part.
+"""
+
+from typing import NamedTuple, TypeVar
+
+import astropy.units as u
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
+from skimage.morphology import skeletonize
+from sunpy.map import GenericMap
+
+from sunkit_fibril._angles import axial_difference
+
+__all__ = [
+    "CentreLineScores",
+    "angle_difference",
+    "centre_line_scores",
+    "fcfp",
+    "fdfp",
+    "pixel_similarity",
+    "rand_index",
+    "thicken",
+    "unthicken",
+]
+
+Mask = GenericMap | ArrayLike
+Image = TypeVar("Image", GenericMap, np.ndarray)
+
+_SAME_GRID_PIXELS = 0.01
+
+
+class CentreLineScores(NamedTuple):
+    """
+    How well two sets of centre lines agree.
+
+    Examples
+    --------
+    >>> CentreLineScores(precision=1.0, recall=0.6, f1=0.75).recall
+    0.6
+    """
+
+    #: The share of found pixels that lie near a true one.
+    precision: float
+    #: The share of true pixels that lie near a found one.
+    recall: float
+    #: The harmonic mean of the two.
+    f1: float
+
+
+def pixel_similarity(found: Mask, truth: Mask) -> float:
+    """
+    Return the share of all pixels on which two masks agree (PS, equation 3).
+
+    Examples
+    --------
+    >>> pixel_similarity([[1, 1, 0, 0]], [[1, 0, 0, 0]])
+    0.75
+    """
+    (neither, _), (_, both) = counts = _confusion(found, truth)
+    return (neither + both) / sum(map(sum, counts))
+
+
+def fcfp(found: Mask, truth: Mask) -> float:
+    """
+    Return the fraction of common fibril pixels (equation 4), which is 1 for two empty masks.
+
+    To score centre lines against the GST labels, `thicken` them first.
+
+    Examples
+    --------
+    >>> fcfp([[1, 1, 1, 0]], [[1, 0, 0, 0]])
+    0.5
+    """
+    (_, missed), (extra, both) = _confusion(found, truth)
+    total = 2 * both + missed + extra
+    return 2 * both / total if total else 1.0
+
+
+def fdfp(found: Mask, truth: Mask) -> float:
+    """
+    Return the fraction of disjunct fibril pixels, 1 - `fcfp` (equation 5).
+
+    Examples
+    --------
+    >>> fdfp([[1, 1, 0, 0]], [[1, 1, 0, 0]])
+    0.0
+    """
+    return 1.0 - fcfp(found, truth)
+
+
+def rand_index(found: Mask, truth: Mask) -> float:
+    """
+    Return the share of pixel pairs that both masks put in one class, or both put in different classes.
+
+    Examples
+    --------
+    >>> rand_index([[1, 1, 0, 0]], [[1, 0, 0, 0]])
+    0.5
+    """
+    (neither, missed), (extra, both) = _confusion(found, truth)
+    agreeing, differing = neither + both, missed + extra
+    pairs = (agreeing + differing) * (agreeing + differing - 1) // 2
+    # With two classes, a pair is inconsistent when the masks differ on exactly one of its pixels.
+    return 1.0 - agreeing * differing / pairs if pairs else 1.0
+
+
+def centre_line_scores(found: Mask, truth: Mask, *, tolerance: float | u.Quantity = 1.5) -> CentreLineScores:
+    """
+    Compare the skeletons of two masks, allowing a small distance between them.
+
+    Parameters
+    ----------
+    found, truth : `~sunpy.map.GenericMap` or array-like
+        The masks. Thickening moves a line by half a pixel, so `thicken` both or neither.
+    tolerance : float or `~astropy.units.Quantity`, optional
+        The greatest distance, in pixels, at which two pixels match.
+
+    Returns
+    -------
+    CentreLineScores
+        Precision is 1 when nothing was found, and recall is 1 when there was nothing to find.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> centre_line_scores(np.eye(8), np.eye(8, k=1))
+    CentreLineScores(precision=1.0, recall=1.0, f1=1.0)
+    """
+    reach = u.Quantity(tolerance, u.pix).value
+    if not reach >= 0:
+        raise ValueError(f"tolerance is {tolerance}; give a distance of zero pixels or more.")
+    found_mask, true_mask, _ = _masks(found, truth)
+    found_pixels, true_pixels = np.argwhere(skeletonize(found_mask)), np.argwhere(skeletonize(true_mask))
+    precision = _share_near(found_pixels, true_pixels, reach)
+    recall = _share_near(true_pixels, found_pixels, reach)
+    f1 = 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+    return CentreLineScores(precision, recall, f1)
+
+
+def angle_difference(first: GenericMap | u.Quantity, second: GenericMap | u.Quantity) -> u.Quantity:
+    """
+    Return the acute angle between two orientations (equation 6).
+
+    Parameters
+    ----------
+    first, second : `~sunpy.map.GenericMap` or `~astropy.units.Quantity`
+        Orientations; Maps must share a grid.
+
+    Returns
+    -------
+    `~astropy.units.Quantity`
+        From 0 to 90 deg, and NaN where either has no value.
+
+    Examples
+    --------
+    >>> import astropy.units as u
+    >>> angle_difference(175 * u.deg, 5 * u.deg)
+    <Quantity 10. deg>
+    """
+    _require_one_grid(first, second)
+    return np.abs(axial_difference(_degrees(first, "first"), _degrees(second, "second"))) * u.deg
+
+
+def thicken(mask: Image, *, origin: str | None = None) -> Image:
+    """
+    Thicken centre lines as the GST labels are: by a 2 x 2 square, to the right and down the picture.
+
+    Parameters
+    ----------
+    mask : `~sunpy.map.GenericMap` or `numpy.ndarray`
+        One-pixel-wide lines.
+    origin : {"lower", "upper"}
+        Where the first row lies in the picture; an array must say. It is "lower" for a Map and for its
+        ``data``, and "upper" for an array read straight from a PNG file.
+
+    Returns
+    -------
+    `~sunpy.map.GenericMap` or `numpy.ndarray`
+        A Map of 0 and 1 for a Map, or else a boolean array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> thicken(np.array([[0, 0, 0], [0, 1, 0], [0, 0, 0]]), origin="upper").astype(int)
+    array([[0, 0, 0],
+           [0, 1, 1],
+           [0, 1, 1]])
+    """
+    rows = _top_row_first(mask, origin)
+    padded = np.pad(_binary(mask, "mask")[0][rows], ((1, 0), (1, 0)))
+    return _like(mask, np.logical_or.reduce(_corners(padded))[rows])
+
+
+def unthicken(label: Image, *, origin: str | None = None) -> Image:
+    """
+    Undo `thicken`, which gives the centre lines of a GST label.
+
+    Parameters
+    ----------
+    label : `~sunpy.map.GenericMap` or `numpy.ndarray`
+        Lines thickened by a 2 x 2 square.
+    origin : {"lower", "upper"}
+        As for `thicken`.
+
+    Returns
+    -------
+    `~sunpy.map.GenericMap` or `numpy.ndarray`
+        A Map of 0 and 1 for a Map, or else a boolean array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> line = np.eye(5, dtype=bool)
+    >>> np.array_equal(unthicken(thicken(line, origin="upper"), origin="upper"), line)
+    True
+    """
+    rows = _top_row_first(label, origin)
+    # Squares at the last row and column are cut off by the frame.
+    padded = np.pad(_binary(label, "label")[0][rows], ((0, 1), (0, 1)), mode="edge")
+    return _like(label, np.logical_and.reduce(_corners(padded))[rows])
+
+
+def _corners(padded: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
+    return [padded[:-1, :-1], padded[1:, :-1], padded[:-1, 1:], padded[1:, 1:]]
+
+
+def _top_row_first(mask: Mask, origin: str | None) -> slice:
+    if origin is None and isinstance(mask, GenericMap):
+        origin = "lower"
+    if origin not in ("lower", "upper"):
+        raise ValueError(
+            f"origin is {origin!r}. The labels are thickened down the picture, so say where the array's first row "
+            "is: origin='lower' for a Map's data, origin='upper' for an array read straight from a PNG file."
+        )
+    return slice(None, None, 1 if origin == "upper" else -1)
+
+
+def _like(original: Image, mask: NDArray[np.bool_]) -> Image:
+    if isinstance(original, GenericMap):
+        return type(original)(mask.astype(np.uint8), original.meta.copy())
+    return mask
+
+
+def _values(image: Mask) -> np.ma.MaskedArray:
+    if isinstance(image, GenericMap):
+        return np.ma.masked_array(image.data, mask=False if image.mask is None else image.mask)
+    return np.ma.asarray(image)
+
+
+def _degrees(angle: GenericMap | u.Quantity, name: str) -> NDArray[np.floating]:
+    unit = getattr(angle, "unit", None)
+    if unit is None or not unit.is_equivalent(u.deg):
+        raise TypeError(f"{name} has the unit {unit}; give a Quantity or a Map of angles, such as tracing.orientation.")
+    values = _values(angle if isinstance(angle, GenericMap) else angle.value)
+    return values.astype(float).filled(np.nan) * unit.to(u.deg)
+
+
+def _binary(mask: Mask, name: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return where a mask marks fibrils, and where it has a value."""
+    values = _values(mask)
+    if values.ndim != 2 or values.dtype.kind not in "buif":
+        raise ValueError(f"{name} has shape {values.shape} and type {values.dtype}; give a Map or a 2-D mask.")
+    known = np.isfinite(values.data) & ~np.ma.getmaskarray(values)
+    if values.dtype.kind == "f" and np.any(values.data[known] % 1):
+        raise ValueError(f"{name} holds fractions, so it is not a mask. Threshold it first: probability.data >= 0.5.")
+    return known & (values.data > 0), known
+
+
+def _masks(found: Mask, truth: Mask) -> tuple[NDArray[np.bool_], NDArray[np.bool_], int]:
+    """Return both masks where both have a value, and the number of such pixels."""
+    (found_mask, found_known), (true_mask, true_known) = _binary(found, "found"), _binary(truth, "truth")
+    if found_mask.shape != true_mask.shape:
+        raise ValueError(f"found has shape {found_mask.shape} and truth {true_mask.shape}; put them on one grid.")
+    _require_one_grid(found, truth)
+    known = found_known & true_known
+    if not known.any():
+        raise ValueError("found and truth have no pixel with a value in common: all are NaN or masked.")
+    return found_mask & known, true_mask & known, int(np.count_nonzero(known))
+
+
+def _require_one_grid(first: object, second: object) -> None:
+    if not (isinstance(first, GenericMap) and isinstance(second, GenericMap)):
+        return
+    rows, columns = first.data.shape
+    corners = np.array([[0, columns, 0], [0, 0, rows]])
+    moved = second.wcs.world_to_pixel_values(*first.wcs.pixel_to_world_values(*corners))
+    if first.data.shape != second.data.shape or not np.allclose(moved, corners, rtol=0, atol=_SAME_GRID_PIXELS):
+        raise ValueError(
+            "The two Maps are on different grids. Reproject one, or pass their .data to compare pixel by pixel."
+        )
+
+
+def _confusion(found: Mask, truth: Mask) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Count pixels, indexed by [found][truth]."""
+    found_mask, true_mask, total = _masks(found, truth)
+    both = int(np.count_nonzero(found_mask & true_mask))
+    extra, missed = int(np.count_nonzero(found_mask)) - both, int(np.count_nonzero(true_mask)) - both
+    return (total - both - extra - missed, missed), (extra, both)
+
+
+def _share_near(pixels: NDArray[np.intp], others: NDArray[np.intp], reach: float) -> float:
+    if len(pixels) == 0:
+        return 1.0
+    distance, _ = KDTree(others).query(pixels, distance_upper_bound=reach + 1)
+    return float(np.mean(distance <= reach))

@@ -1,0 +1,125 @@
+"""What all plots share: figures, panels on the sky, and colour bars."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import astropy.units as u
+import matplotlib.pyplot as plt
+import numpy as np
+from astropy.visualization.wcsaxes import WCSAxes
+from astropy.wcs import WCS
+from astropy.wcs.utils import proj_plane_pixel_scales
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.figure import Figure
+from sunpy.map import GenericMap
+
+# In inches. Fixed margins draw several times faster than a layout engine does on WCSAxes.
+_PANEL_SIDE = 3.8
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.9, 1.05, 0.6, 0.4
+_BAR_GAP, _BAR_WIDTH = 0.1, 0.15
+_NARROWEST_PANEL = 0.4
+
+
+def plain_axes(axes: Axes | None = None, **subplot: Any) -> tuple[Figure, Any]:
+    """Return ``axes`` with its figure, or else a new figure of one ordinary panel."""
+    if axes is not None:
+        return figure_of(axes), axes
+    return plt.subplots(figsize=(5.5, 4.2), layout="constrained", subplot_kw=subplot)
+
+
+def figure_of(axes: Axes) -> Figure:
+    """Return the whole figure that ``axes`` belongs to."""
+    return axes.figure.figure
+
+
+def sky_panels(smap: GenericMap, count: int = 1, *, columns: int | None = None) -> tuple[Figure, list[WCSAxes]]:
+    """Return a new figure and ``count`` panels in the projection of ``smap``, with room for colour bars."""
+    columns = columns or (count if count <= 3 else int(np.ceil(np.sqrt(count))))
+    rows = -(-count // columns)
+    wcs = smap.wcs
+    extent = np.array(smap.data.shape[::-1]) * proj_plane_pixel_scales(wcs)
+    width, height = _PANEL_SIDE * np.maximum(extent / extent.max(), _NARROWEST_PANEL)
+    cell = np.array([_LEFT + width + _RIGHT, _BOTTOM + height + _TOP])
+    size = cell * (columns, rows)
+    figure = plt.figure(figsize=tuple(size))
+    panels = []
+    for index in range(count):
+        row, column = divmod(index, columns)
+        left, bottom = (cell * (column, rows - 1 - row) + (_LEFT, _BOTTOM)) / size
+        panels.append(figure.add_axes((left, bottom, width / size[0], height / size[1]), projection=wcs))
+    return figure, panels
+
+
+def sky_axes(smap: GenericMap, axes: Axes | None = None) -> tuple[Figure, WCSAxes]:
+    """Return ``axes`` with its figure, or else a new figure of one panel in the projection of ``smap``."""
+    if axes is None:
+        figure, (panel,) = sky_panels(smap)
+        return figure, panel
+    if not isinstance(axes, WCSAxes):
+        raise TypeError(
+            f"axes is a {type(axes).__name__}, which has no sky coordinates. "
+            "Make it with figure.add_subplot(projection=smap), or leave it out."
+        )
+    return figure_of(axes), axes
+
+
+def show_map(
+    smap: GenericMap, axes: WCSAxes, *, title: str = "", label: str | None = None, bar: bool = True, **style: Any
+) -> ScalarMappable:
+    """
+    Draw a Map in its own colours, unless ``style`` (options of ``imshow``) says otherwise.
+
+    The colour bar is labelled with ``label`` and the Map's unit.
+    """
+    if "vmin" in style or "vmax" in style:
+        style.setdefault("norm", None)
+    # sunpy's own test for equal grids passes pointings that are 36 arcsec apart.
+    aligned = same_projection(axes, smap.wcs)
+    image = smap.plot(axes=axes, annotate=False, autoalign=False if aligned else "mesh", **style)
+    dress_sky_axes(axes, title)
+    if bar:
+        add_colour_bar(image, axes, with_unit(label or "", smap.unit))
+    return image
+
+
+def same_projection(axes: WCSAxes, wcs: WCS) -> bool:
+    """Return whether the pixels of ``axes`` are those of ``wcs``."""
+    return axes.wcs is wcs or bool(axes.wcs.wcs.compare(wcs.wcs, cmp=1, tolerance=1e-10))
+
+
+def dress_sky_axes(axes: WCSAxes, title: str) -> None:
+    """Label a panel, and give it the proportions that the field has on the sky."""
+    column_step, row_step = proj_plane_pixel_scales(axes.wcs)
+    axes.set_aspect(row_step / column_step)
+    axes.coords.grid(draw_grid=False)
+    for coordinate in axes.coords:
+        coordinate.set_axislabel("Solar Y" if coordinate.coord_type == "latitude" else "Solar X", minpad=0.6)
+        coordinate.set_ticks(number=4)
+        coordinate.set_ticklabel(exclude_overlapping=True)
+    axes.set_title(title, fontsize="medium", parse_math=False)
+
+
+def add_colour_bar(colours: ScalarMappable, axes: Axes, label: str, **options: Any) -> Colorbar:
+    """Put a colour bar of the panel's own height beside it."""
+    figure = figure_of(axes)
+    width = axes.get_position().width * figure.get_figwidth()
+    bar_axes = axes.inset_axes((1 + _BAR_GAP / width, 0, _BAR_WIDTH / width, 1))
+    return figure.colorbar(colours, cax=bar_axes, label=label, **options)
+
+
+def with_unit(label: str, unit: u.UnitBase | None) -> str:
+    """Return an axis label such as "Velocity [km/s]"."""
+    if unit is None or unit == u.dimensionless_unscaled:
+        return label
+    written = "deg" if unit == u.deg else unit.to_string("unicode", fraction=False)
+    return f"{label} [{written}]" if label else written
+
+
+def plot_maps(maps: Mapping[str, GenericMap], *, columns: int | None = None) -> Figure:
+    """Draw Maps of one grid side by side under their titles, each with a colour bar."""
+    figure, panels = sky_panels(next(iter(maps.values())), len(maps), columns=columns)
+    for axes, (title, smap) in zip(panels, maps.items(), strict=True):
+        show_map(smap, axes, title=title)
+    return figure
