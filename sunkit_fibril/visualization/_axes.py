@@ -1,6 +1,7 @@
 """What all plots share: figures, panels on the sky, and colour bars."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import astropy.units as u
@@ -12,7 +13,7 @@ from astropy.wcs.utils import proj_plane_pixel_scales
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from sunpy.map import GenericMap
 
 # In inches. Fixed margins draw several times faster than a layout engine does on WCSAxes.
@@ -34,8 +35,14 @@ def figure_of(axes: Axes) -> Figure:
     return axes.figure.figure
 
 
-def sky_panels(smap: GenericMap, count: int = 1, *, columns: int | None = None) -> tuple[Figure, list[WCSAxes]]:
-    """Return a new figure and ``count`` panels in the projection of ``smap``, with room for colour bars."""
+def sky_panels(
+    smap: GenericMap, count: int = 1, *, columns: int | None = None, figure: Figure | SubFigure | None = None
+) -> tuple[Figure, list[WCSAxes]]:
+    """
+    Return a figure and ``count`` panels in the projection of ``smap``, with room for colour bars.
+
+    A given Figure is resized to suit them, and a SubFigure is filled. Neither involves pyplot.
+    """
     columns = columns or (count if count <= 3 else int(np.ceil(np.sqrt(count))))
     rows = -(-count // columns)
     wcs = smap.wcs
@@ -43,13 +50,16 @@ def sky_panels(smap: GenericMap, count: int = 1, *, columns: int | None = None) 
     width, height = _PANEL_SIDE * np.maximum(extent / extent.max(), _NARROWEST_PANEL)
     cell = np.array([_LEFT + width + _RIGHT, _BOTTOM + height + _TOP])
     size = cell * (columns, rows)
-    figure = plt.figure(figsize=tuple(size))
+    if figure is None:
+        figure = plt.figure(figsize=tuple(size))
+    elif isinstance(figure, Figure):
+        figure.set_size_inches(size)
     panels = []
     for index in range(count):
         row, column = divmod(index, columns)
         left, bottom = (cell * (column, rows - 1 - row) + (_LEFT, _BOTTOM)) / size
         panels.append(figure.add_axes((left, bottom, width / size[0], height / size[1]), projection=wcs))
-    return figure, panels
+    return figure.figure, panels
 
 
 def sky_axes(smap: GenericMap, axes: Axes | None = None) -> tuple[Figure, WCSAxes]:
@@ -73,11 +83,16 @@ def show_map(
 
     The colour bar is labelled with ``label`` and the Map's unit.
     """
-    if "vmin" in style or "vmax" in style:
-        style.setdefault("norm", None)
+    settings = {name: smap.plot_settings.get(name) for name in ("cmap", "norm", "vmin", "vmax")}
+    if "vmin" in style or "vmax" in style or "norm" in style:
+        settings.update(norm=None, vmin=None, vmax=None)
+    style = deepcopy(settings) | style
     # sunpy's own test for equal grids passes pointings that are 36 arcsec apart.
-    aligned = same_projection(axes, smap.wcs)
-    image = smap.plot(axes=axes, annotate=False, autoalign=False if aligned else "mesh", **style)
+    if same_projection(axes, smap.wcs):
+        data = np.ma.masked_array(smap.data, False if smap.mask is None else smap.mask)
+        image = axes.imshow(data, **{"origin": "lower", "interpolation": "nearest", **style})
+    else:
+        image = smap.plot(axes=axes, annotate=False, autoalign="mesh", **style)
     dress_sky_axes(axes, title)
     if bar:
         add_colour_bar(image, axes, with_unit(label or "", smap.unit))
@@ -104,9 +119,9 @@ def dress_sky_axes(axes: WCSAxes, title: str) -> None:
 def add_colour_bar(colours: ScalarMappable, axes: Axes, label: str, **options: Any) -> Colorbar:
     """Put a colour bar of the panel's own height beside it."""
     figure = figure_of(axes)
-    width = axes.get_position().width * figure.get_figwidth()
+    width = axes.get_position().width * axes.figure.bbox.width / figure.dpi
     bar_axes = axes.inset_axes((1 + _BAR_GAP / width, 0, _BAR_WIDTH / width, 1))
-    return figure.colorbar(colours, cax=bar_axes, label=label, **options)
+    return axes.figure.colorbar(colours, cax=bar_axes, label=label, **options)
 
 
 def with_unit(label: str, unit: u.UnitBase | None) -> str:
@@ -117,9 +132,11 @@ def with_unit(label: str, unit: u.UnitBase | None) -> str:
     return f"{label} [{written}]" if label else written
 
 
-def plot_maps(maps: Mapping[str, GenericMap], *, columns: int | None = None) -> Figure:
+def plot_maps(
+    maps: Mapping[str, GenericMap], *, columns: int | None = None, figure: Figure | SubFigure | None = None
+) -> Figure:
     """Draw Maps of one grid side by side under their titles, each with a colour bar."""
-    figure, panels = sky_panels(next(iter(maps.values())), len(maps), columns=columns)
+    figure, panels = sky_panels(next(iter(maps.values())), len(maps), columns=columns, figure=figure)
     for axes, (title, smap) in zip(panels, maps.items(), strict=True):
         show_map(smap, axes, title=title)
     return figure
