@@ -142,19 +142,19 @@ class FibrilScene:
         )
 
     def _draw(self, values: NDArray, fill: float) -> NDArray:
-        """Mark one pixel wherever a line crosses a column, or a row if it is steeper than 45 degrees."""
+        """Mark the nearest pixel wherever a line crosses a row or a column, which gives a thin, unbroken line."""
         image = np.full(self._camera.shape, fill, dtype=values.dtype)
         label, pixels = np.asarray(self.points["label"]), np.array([self.points[axis].value for axis in "xy"])
         joined = (np.diff(label) == 0) & (np.diff(self.points["distance"].value) < self._sky.cell / 4)
         start, step = pixels[:, :-1][:, joined], np.diff(pixels)[:, joined]
-        along, index = np.argmax(np.abs(step), axis=0), np.arange(step.shape[1])
-        first, stride = start[along, index], step[along, index]
-        lowest = np.ceil(np.minimum(first, first + stride))
-        for ahead in range(int(np.abs(stride).max(initial=0)) + 1):
-            share = (lowest + ahead - first) / stride
-            crosses = (share >= 0) & (share <= 1)
-            x, y = np.round(start + share * step).astype(int)[:, crosses]
-            image[y, x] = values[:-1][joined][crosses]
+        for first, stride in zip(start, step, strict=True):
+            lowest, highest = np.sort([first, first + stride], axis=0)
+            for ahead in range(int(np.abs(stride).max(initial=0)) + 1):
+                line = np.ceil(lowest) + ahead
+                crosses = line < highest
+                share = (line - first)[crosses] / stride[crosses]
+                x, y = np.round(start[:, crosses] + share * step[:, crosses]).astype(int)
+                image[y, x] = values[:-1][joined][crosses]
         return image
 
     @cached_property

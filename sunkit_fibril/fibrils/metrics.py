@@ -215,7 +215,7 @@ def unthicken(label: Image, *, origin: str | None = None) -> Image:
     Examples
     --------
     >>> import numpy as np
-    >>> line = np.eye(5, dtype=bool)
+    >>> line = np.pad(np.eye(5, dtype=bool), 2)
     >>> np.array_equal(unthicken(thicken(line, origin="upper"), origin="upper"), line)
     True
     """
