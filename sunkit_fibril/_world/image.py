@@ -1,0 +1,62 @@
+"""A Map as plain arrays and a grid."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+from numpy.typing import NDArray
+from sunpy.map import GenericMap
+
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.io.maps import check_map, missing_pixels, standard_cards
+
+_SAMPLE_PIXELS = 4096
+# float32 resolves 6e-8 of a value, so a contrast of this fraction keeps four digits.
+_FAINTEST_CONTRAST = 1e-3
+# Within this range, squares and their sums fit float32.
+_MAGNITUDES = (1e-15, 1e15)
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image's own copy of its ``data``, which is NaN wherever it is not ``valid``."""
+
+    data: NDArray[np.floating]
+    valid: NDArray[np.bool_]
+    grid: SkyGrid
+    unit: u.UnitBase | None
+
+
+def unpack_map(smap: GenericMap, *, name: str = "smap") -> Image:
+    """Repair and unpack a Map, or raise an error that calls it ``name``."""
+    check_map(smap, name)
+    if smap.dtype.kind not in "buif":
+        raise TypeError(f"{name} must hold real numbers, not {smap.dtype}.")
+    cards = standard_cards(smap, name)
+    missing = missing_pixels(smap)
+    if missing.all():
+        raise ValueError(f"{name} has no valid pixels: all are NaN, infinite or masked. Check the file or the cut.")
+    values = np.asarray(smap.data)
+    valid = ~missing
+    with np.errstate(over="ignore"):
+        data = values.astype(np.float32 if _fits_float32(values, valid) else np.float64, order="C")
+    data[missing] = np.nan
+    unit = u.Unit(cards["BUNIT"]) if "BUNIT" in cards else None
+    return Image(data, valid, SkyGrid(cards, data.shape), unit)
+
+
+def _fits_float32(values: NDArray[Any], valid: NDArray[np.bool_]) -> bool:
+    if values.itemsize <= 2 or (values.dtype.kind == "f" and values.itemsize == 4):
+        return True
+    largest = max(abs(float(extreme(values, where=valid, initial=0))) for extreme in (np.min, np.max))
+    if largest and not _MAGNITUDES[0] < largest < _MAGNITUDES[1]:
+        return False
+    step = max(int(np.sqrt(values.size / _SAMPLE_PIXELS)), 1)
+    sample = values[::step, ::step][valid[::step, ::step]].astype(float)
+    # Zeros are usually padding, which would pass for contrast.
+    sample = sample[sample != 0]
+    if sample.size == 0:
+        return True
+    low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
+    return bool(high - low >= _FAINTEST_CONTRAST * abs(middle))

@@ -1,0 +1,44 @@
+"""Write a file so that it is either complete or absent, whatever interrupts the writing."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def check_writable(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
+    """Return ``path`` as a `~pathlib.Path`, or raise the error that writing to it would."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise IsADirectoryError(f"path {str(path)!r} is a folder; give the name of a file in it.")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"path {str(path)!r} already exists; choose another name or pass overwrite=True.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder of path {str(path)!r} does not exist; create it first.")
+    return path
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path]:
+    """
+    Yield a temporary sibling of ``path`` to write, and move it into place on success.
+
+    The sibling is hidden, and keeps the suffix so that writers can tell the format from it. An
+    exception removes it. A process killed outright leaves it behind, but never damages ``path``.
+    """
+    path = check_writable(path, overwrite=overwrite)
+    destination = path.resolve()
+    temporary = destination.with_name(f".partial-{secrets.token_hex(8)}{path.suffix[:16]}")
+    try:
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+        except OSError as error:
+            reason = error.strerror or error
+            raise type(error)(*filter(None, [error.errno, f"Could not write {str(path)!r}: {reason}"])) from error
+        check_writable(path, overwrite=overwrite)
+        temporary.replace(destination)
+    finally:
+        temporary.unlink(missing_ok=True)

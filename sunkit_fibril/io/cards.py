@@ -1,0 +1,53 @@
+"""Headers as plain dictionaries with upper-case keys, which are far quicker than `astropy.io.fits.Header`."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+Cards = dict[str, Any]
+
+_COMMENTARY = {"", "COMMENT", "HISTORY", "KEYCOMMENTS"}
+_UNPRINTABLE = re.compile(r"[^ -~]")
+
+
+def as_cards(header: Mapping[str, Any] | fits.Header) -> Cards:
+    """Copy the cards that have a value, without commentary."""
+    cards = {}
+    for key, value in header.items():
+        key = key.upper()
+        if key not in _COMMENTARY and isinstance(value, str | int | float | np.number | np.bool_):
+            cards[key] = value
+    return cards
+
+
+def number(cards: Cards, key: str, default: float = math.nan) -> float:
+    """Return a card as a number, or ``default`` if it is missing, not finite or not numeric."""
+    try:
+        value = float(cards[key])
+    except (KeyError, ValueError):
+        return default
+    return value if math.isfinite(value) else default
+
+
+def text(cards: Cards, *keys: str) -> str:
+    """Return the cards' values in upper case, joined by spaces."""
+    return " ".join(str(cards[key]).strip() for key in keys if key in cards).upper()
+
+
+def drop(cards: Cards, keys: Iterable[str]) -> None:
+    """Remove those of ``keys`` that are there."""
+    for key in keys:
+        cards.pop(key, None)
+
+
+def card_value(value: Any) -> str | int | float | bool:
+    """Return ``value`` in a form that FITS can hold; other characters become backslash escapes."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))

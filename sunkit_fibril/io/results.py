@@ -1,0 +1,156 @@
+"""The result file: one versioned multi-extension FITS file of Maps, tables, arrays and attributes."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import QTable, Table
+from numpy.typing import NDArray
+from sunpy.map import GenericMap
+
+from sunkit_fibril import __version__
+from sunkit_fibril.io.atomic import atomic_write
+from sunkit_fibril.io.cards import as_cards, card_value
+from sunkit_fibril.io.fits_files import damaged, existing_file, open_fits, reading
+from sunkit_fibril.io.limits import check_image_size
+from sunkit_fibril.io.maps import build_map, disown, standard_cards
+from sunkit_fibril.io.styles import decode_style, encode_style
+from sunkit_fibril.io.tables import decode_table, encode_table
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_MANIFEST = "MANIFEST"
+# Below this size, compressing an image takes longer than writing it does.
+_SMALL_BYTES = 2**18
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """The content of a result file, under the names it was written with."""
+
+    maps: dict[str, GenericMap]
+    tables: dict[str, QTable]
+    arrays: dict[str, NDArray[Any]]
+    attributes: dict[str, Any]
+
+
+def write_result(
+    path: str | os.PathLike[str],
+    *,
+    kind: str,
+    version: int,
+    maps: Mapping[str, GenericMap] = _NOTHING,
+    tables: Mapping[str, Table] = _NOTHING,
+    arrays: Mapping[str, Any] = _NOTHING,
+    attributes: Mapping[str, Any] = _NOTHING,
+    overwrite: bool = False,
+) -> None:
+    """Write atomically. Each name, in upper case, becomes that of an extension."""
+    names = [name.upper() for name in (*maps, *tables, *arrays, _MANIFEST)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The names of a result's parts must differ, but are {names}.")
+    with atomic_write(path, overwrite=overwrite) as temporary:
+        manifest: dict[str, Any] = {"maps": {}, "tables": {}, "arrays": {}, "attributes": dict(attributes)}
+        primary = fits.PrimaryHDU()
+        primary.header.update(CREATOR=f"sunkit_fibril {__version__}", SFKIND=kind, SFFORMAT=version)
+        hdus = fits.HDUList([primary])
+
+        def add(hdu: Any, name: str) -> None:
+            hdu.name = name.upper()
+            hdus.append(hdu)
+
+        for name, smap in maps.items():
+            add(_image_hdu(smap, name), name)
+            manifest["maps"][name] = {"style": encode_style(smap.plot_settings), "masked": smap.mask is not None}
+            if smap.mask is not None:
+                add(fits.ImageHDU(np.packbits(np.broadcast_to(smap.mask, smap.data.shape))), f"{name}_masked")
+        for name, table in tables.items():
+            hdu, manifest["tables"][name] = encode_table(table)
+            add(hdu, name)
+        for name, array in arrays.items():
+            # As an image without coordinates, an array would stop sunpy from opening the file.
+            hdu, description = encode_table(QTable({"value": np.atleast_1d(array)}))
+            manifest["arrays"][name] = description | {"shape": np.shape(array)}
+            add(hdu, name)
+        # Last, so that a file which has its manifest has everything.
+        add(fits.ImageHDU(np.frombuffer(json.dumps(manifest, default=_plain).encode(), np.uint8)), _MANIFEST)
+        hdus.writeto(temporary, output_verify="ignore")
+
+
+def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> StoredResult:
+    """Read a file of this ``kind``, written in this ``version`` of its format or an earlier one."""
+    file = existing_file(path)
+    with open_fits(file) as hdus:
+        _check_kind(hdus[0].header, file, kind, version)
+        manifest = _read_manifest(hdus, file)
+        with reading(file):
+            maps = {name: _read_image(hdus, name, entry) for name, entry in manifest["maps"].items()}
+            tables = {name: decode_table(hdus[name], entry) for name, entry in manifest["tables"].items()}
+            arrays = {}
+            for name, entry in manifest["arrays"].items():
+                column = decode_table(hdus[name], entry)["value"]
+                arrays[name] = (np.asarray(column) if column.unit is None else column).reshape(entry["shape"])
+            return StoredResult(maps, tables, arrays, manifest["attributes"])
+
+
+def _check_kind(header: fits.Header, file: Path, kind: str, version: int) -> None:
+    if not isinstance(header.get("SFFORMAT"), int):
+        raise ValueError(
+            f"{str(file)!r} is not a sunkit_fibril result file. Open an observation with read_map or read_cube."
+        )
+    if header.get("SFKIND") != kind:
+        raise ValueError(
+            f"{str(file)!r} holds a {header.get('SFKIND')!r} result, not a {kind!r} one; read it with its own class."
+        )
+    if header["SFFORMAT"] > version:
+        raise ValueError(
+            f"{str(file)!r} is in version {header['SFFORMAT']} of the format, from {header.get('CREATOR')}, which is "
+            f"newer than the version {version} known here; upgrade sunkit_fibril."
+        )
+
+
+def _read_manifest(hdus: fits.HDUList, file: Path) -> dict[str, Any]:
+    with reading(file):
+        for hdu in hdus:
+            if hdu.name == _MANIFEST:
+                check_image_size(hdu.shape)
+                return dict(json.loads(hdu.data.tobytes()))
+    raise damaged(file, "its last extension is missing")
+
+
+def _image_hdu(smap: GenericMap, name: str) -> fits.ImageHDU:
+    smap = build_map(np.asarray(smap.data), disown(standard_cards(smap, name)))
+    cards = as_cards(smap.meta)
+    header = fits.Header([(key, card_value(value)) for key, value in cards.items() if len(key) <= 8])
+    data = smap.data
+    if data.nbytes > _SMALL_BYTES:
+        tile = (min(256, data.shape[0]), data.shape[1])
+        if data.dtype.kind in "iu" and data.itemsize <= 4:
+            return fits.CompImageHDU(data, header, compression_type="RICE_1", tile_shape=tile)
+        # Noise in the low digits of floats does not compress, but stretches without a value do.
+        if np.isnan(data[::7, ::7]).mean() > 0.8:
+            return fits.CompImageHDU(data, header, compression_type="GZIP_1", quantize_level=0, tile_shape=tile)
+    return fits.ImageHDU(data, header)
+
+
+def _read_image(hdus: fits.HDUList, name: str, entry: dict[str, Any]) -> GenericMap:
+    hdu = hdus[name]
+    check_image_size(hdu.shape)
+    cards = as_cards(hdu.header)
+    del cards["EXTNAME"]
+    smap = build_map(hdu.data.astype(hdu.data.dtype.newbyteorder("="), copy=False), cards)
+    smap.plot_settings.update(decode_style(entry["style"]))
+    if entry["masked"]:
+        smap.mask = np.unpackbits(hdus[f"{name}_masked"].data, count=smap.data.size).view(bool).reshape(hdu.shape)
+    return smap
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic) or type(value) is np.ndarray:
+        return value.tolist()
+    raise TypeError(f"A result file cannot hold {value!r} as an attribute; use numbers, text, lists and dicts.")
