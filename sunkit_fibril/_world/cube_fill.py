@@ -1,0 +1,94 @@
+"""Recognise the values that pipelines write where nothing was measured."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+IRIS_FILL = -200.0
+# Judging fill from more values than this changes nothing and costs time.
+_VALUES_EXAMINED = 20_000
+
+
+@dataclass(frozen=True)
+class Fill:
+    """What stands for "no data" in one cube, besides NaN and spectra that are perfectly flat."""
+
+    floor: float
+    """Values at or below this are fill."""
+    padding: np.ndarray | None
+    """The spectrum that pads the frame, such as each frame's median."""
+    telling: np.ndarray | None
+    """The wavelengths at which a real spectrum seldom equals the padding by chance."""
+
+    @classmethod
+    def find(cls, rows: np.ndarray) -> "Fill":
+        """Learn the fill from ``rows`` (wavelength, row, column), which include the frame's first and last."""
+        spectra = rows.reshape(len(rows), -1)
+        step = max(1, spectra.size // _VALUES_EXAMINED) | 1
+        return cls(_find_floor(spectra[:, ::step]), *_find_padding(rows))
+
+    def blank(self, block: np.ndarray) -> None:
+        """Set the fill in ``block`` (wavelength, pixel) to NaN, in place."""
+        low, high = block.min(axis=0), block.max(axis=0)
+        if not (low.min() > max(self.floor, IRIS_FILL) and high.max() < np.inf):
+            block[(block <= self.floor) | (block == IRIS_FILL) | (block == np.inf)] = np.nan
+            low, high = np.fmin.reduce(block), np.fmax.reduce(block)
+        filled = low == high
+        if self.padding is not None and self.telling is not None:
+            same = block == self.padding[:, None]
+            # Destretching moves the border a little from frame to frame, so some spectra are only partly padding.
+            filled |= same.all(axis=0) | (same[self.telling].sum(axis=0) >= max(3, self.telling.sum() // 4))
+        if filled.any():
+            block[:, filled] = np.nan
+
+
+def _find_floor(spectra: np.ndarray) -> float:
+    varying = spectra[:, np.fmin.reduce(spectra) < np.fmax.reduce(spectra)]
+    values = np.sort(varying[np.isfinite(varying)])
+    positive = values[values > 0]
+    if 2 * len(positive) > len(values):
+        faint = positive[len(positive) // 200]
+        next_level = positive[min(np.searchsorted(positive, faint, side="right"), len(positive) - 1)]
+        # Photon counts and noise about zero come close to it; a bright chromosphere never does.
+        if faint > 0.01 * positive[len(positive) // 2] and faint > 2.5 * (next_level - faint):
+            return 0.0
+    # Resampling smears the fill of IRIS, so it is cut off as near to zero as the noise allows.
+    marked = np.count_nonzero(np.abs(spectra - IRIS_FILL) < 1.5)
+    for floor in (-20.0, -100.0):
+        if marked > 2 * np.count_nonzero((values > IRIS_FILL + 20) & (values <= floor)):
+            return floor
+    return -np.inf
+
+
+def _find_padding(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+    """Find a spectrum that is repeated along the frame's edge and that is typical of, yet apart from, the rest."""
+    edge = np.concatenate([rows[:, 0], rows[:, -1], rows[:, 1:-1, 0], rows[:, 1:-1, -1]], axis=1)
+    edge = edge[:, edge.min(axis=0) < edge.max(axis=0)]
+    first, repeats = _count_repeats(edge)
+    if repeats.max(initial=0) < 4:
+        return None, None
+    padding = edge[:, first[repeats.argmax()]]
+    spectra = rows.reshape(len(rows), -1)
+    spectra = spectra[:, spectra.min(axis=0) < spectra.max(axis=0)]
+    padded = (spectra == padding[:, None]).all(axis=0)
+    others = spectra[:, ~padded]
+    if padded.mean() > 0.8:
+        return None, None
+    # The rest tells padding from a noise-free simulation, whose spectra repeat or merge smoothly.
+    repeats = _count_repeats(others)[1]
+    low, high = np.percentile(others, [15, 85], axis=1)
+    distance = np.abs(others - padding[:, None]).max(axis=0)
+    if (
+        padded.sum() >= 4 * np.median(np.repeat(repeats, repeats))
+        and np.mean((low <= padding) & (padding <= high)) > 0.8
+        and np.percentile(distance, 10) > 1e-4 * np.ptp(padding)
+    ):
+        return padding, (others == padding[:, None]).mean(axis=1) < 0.02
+    return None, None
+
+
+def _count_repeats(spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each distinct spectrum first occurs, and how often it does."""
+    signature = (spectra * np.sqrt(np.arange(2.0, len(spectra) + 2))[:, None]).sum(axis=0)
+    _, first, repeats = np.unique(signature, return_index=True, return_counts=True)
+    return first, repeats
