@@ -6,7 +6,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._quantities import to_value
 from sunkit_fibril.data._fetch import sample_path
-from sunkit_fibril.io.images import read_map
+from sunkit_fibril.io.images import make_map, read_map
 
 __all__ = ["gst_image", "gst_label"]
 
@@ -20,7 +20,8 @@ def gst_image(offset: u.Quantity = 0 * u.AA) -> GenericMap:
     Return one of the five H-alpha images of AR 12665 on 2017 July 13 at 20:15:58 UT.
 
     The file is downloaded once, or read from the folder ``SUNKIT_FIBRIL_DATA``. It is a picture without
-    coordinates: the scale of 0.1 arcsec a pixel is inferred from the field of view, and the pointing is nominal.
+    coordinates: the scale of 0.1 arcsec a pixel is inferred from the field of view, and positions are offsets
+    from its middle.
 
     Parameters
     ----------
@@ -63,11 +64,8 @@ def gst_label() -> GenericMap:
 
 
 def _read(folder: str, offset: float) -> GenericMap:
-    smap = read_map(
-        sample_path(f"gst/test/{folder}/{_PREFIXES[offset]}_20170713_201558.png"),
-        scale=_SCALE,
-        date="2017-07-13T20:15:58",
-    )
+    picture = read_map(sample_path(f"gst/test/{folder}/{_PREFIXES[offset]}_20170713_201558.png"), scale=_SCALE)
+    smap = make_map(picture.data, scale=_SCALE, date="2017-07-13T20:15:58")
     smap.meta.update({"obsrvtry": "BBSO", "telescop": "GST", "instrume": "VIS"})
     smap.meta.update({"wavelnth": _LINE_CENTRE + offset, "waveunit": "Angstrom"})
     return smap

@@ -9,20 +9,24 @@ import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.table import QTable
 from astropy.time import Time
+from matplotlib.colors import Colormap
 from numpy.typing import NDArray
 from sunpy.coordinates import HeliographicStonyhurst, Helioprojective
-from sunpy.map import GenericMap, Map, make_fitswcs_header
+from sunpy.map import GenericMap, make_fitswcs_header
 
 from sunkit_fibril._angles import axial_direction
 from sunkit_fibril._quantities import positive_value, to_value
+from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.data._layouts import Fibril, along_field, apart, make_region
 from sunkit_fibril.data._render import Camera, Sky, make_texture, render
+from sunkit_fibril.visualization.colours import ORIENTATION
 
 __all__ = ["FibrilScene", "simulate_fibrils"]
 
 Seed = int | np.random.Generator | None
 
 _DATE = "2020-06-06T12:00:00"
+_LINE_CENTRE = 6562.8 * u.AA
 _SCALE = 0.1 * u.arcsec / u.pix
 
 
@@ -53,9 +57,7 @@ class FibrilScene:
         """The intensity, which is 1 in the quiet Sun."""
         data = render(self._sky, self._camera, self._shift)
         data += self._noise * np.random.default_rng(self._noise_seed).standard_normal(data.shape)
-        image = self._to_map(data.astype(np.float32), "Simulated H-alpha", "gray")
-        image.meta.update({"wavelnth": 6562.8, "waveunit": "Angstrom"})
-        return image
+        return self._to_map(data.astype(np.float32), "Simulated intensity", "gray")
 
     @cached_property
     def points(self) -> QTable:
@@ -84,7 +86,9 @@ class FibrilScene:
     @cached_property
     def orientation(self) -> GenericMap:
         """The true orientation on the centre lines, and NaN elsewhere."""
-        return self._to_map(self._draw(self.points["orientation"].value, np.nan), "True orientation", "hsv", u.deg)
+        return self._to_map(
+            self._draw(self.points["orientation"].value, np.nan), "True orientation", ORIENTATION, u.deg
+        )
 
     def magnetic_field(self) -> tuple[GenericMap, GenericMap, GenericMap]:
         """
@@ -158,19 +162,19 @@ class FibrilScene:
         return image
 
     @cached_property
-    def _header(self) -> dict:
+    def _grid(self) -> SkyGrid:
         steps = np.linalg.norm(self._camera.matrix, axis=0)
-        return make_fitswcs_header(
+        header = make_fitswcs_header(
             self._camera.shape,
             self._centre,
             scale=steps * u.arcsec / u.pix,
             rotation_matrix=self._camera.matrix / steps[:, np.newaxis],
+            wavelength=_LINE_CENTRE,
         )
+        return SkyGrid.from_header(header, self._camera.shape)
 
-    def _to_map(self, data: NDArray, name: str, cmap: str, unit: u.UnitBase | None = None) -> GenericMap:
-        smap = Map(data, {**self._header, "instrume": name, **({"bunit": unit.to_string("fits")} if unit else {})})
-        smap.plot_settings["cmap"] = cmap
-        return smap
+    def _to_map(self, data: NDArray, name: str, cmap: str | Colormap, unit: u.UnitBase | None = None) -> GenericMap:
+        return self._grid.to_map(data, name=name, unit=unit, cmap=cmap, provenance={"SIMULATE": True})
 
 
 def simulate_fibrils(

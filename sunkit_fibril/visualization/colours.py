@@ -1,0 +1,15 @@
+"""Colour maps for angles, which must look the same at both ends."""
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import ListedColormap
+
+__all__ = ["ORIENTATION", "SHEAR"]
+
+_PHASES = 2 * np.pi * (np.arange(180)[:, np.newaxis] / 180 - np.array([0, 1 / 3, 2 / 3]))
+
+#: For orientations from 0 to 180 deg. Every hue is bright enough to show as a thin line on a dark image.
+ORIENTATION = ListedColormap(0.12 + 0.88 * np.cos(_PHASES / 2) ** 2, "fibril_orientation")
+
+#: For shear from -90 to 90 deg: light where there is none, blue below zero and red above.
+SHEAR = mpl.colormaps["twilight_shifted"].with_extremes(bad="0.55")
