@@ -1,0 +1,52 @@
+"""Make NDCubes from blocks of spectra: the way back from `unpack_cube`."""
+
+import math
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from ndcube import NDCube
+
+from sunkit_fibril._threads import spans
+from sunkit_fibril._world.cube import Spectra
+
+# Larger cubes are computed only where and when they are looked at.
+_EAGER_VALUES = 2**25
+_CHUNK_VALUES = 2**22
+
+
+def assemble(compute: Callable[[slice], np.ndarray], shape: tuple[int, int, int], *, lazy: bool) -> Any:
+    """Join the float32 blocks (wavelength, pixel) that ``compute`` gives for rows, as a Dask array if large or ``lazy``."""
+    blocks = spans(shape[1], max(1, _CHUNK_VALUES // (shape[0] * shape[2])))
+
+    def chunk(block_id: tuple[int, ...]) -> np.ndarray:
+        return compute(blocks[block_id[1]]).reshape(shape[0], -1, shape[2])
+
+    if not lazy and math.prod(shape) <= _EAGER_VALUES:
+        return np.concatenate([chunk((0, index)) for index in range(len(blocks))], axis=1)
+
+    import dask.array
+
+    # Named here, or Dask would hash everything that `compute` refers to.
+    chunks = ((shape[0],), tuple(rows.stop - rows.start for rows in blocks), (shape[2],))
+    name = f"spectra-{uuid.uuid4().hex}"
+    graph = {(name, 0, index, 0): (chunk, (0, index)) for index in range(len(blocks))}
+    return dask.array.Array(graph, name, chunks, meta=np.empty((0, 0, 0), np.float32))
+
+
+def in_order_of(cube: NDCube, spectra: Spectra, data: Any, masked: np.ndarray) -> NDCube:
+    """Return ``data`` (ascending wavelength, row, column) with the axes, coordinates and unit of ``cube``."""
+
+    def restore(array: Any) -> Any:
+        if np.any(np.diff(spectra.order) != 1):
+            array = array[np.argsort(spectra.order)]
+        array = array.transpose(tuple(np.argsort(spectra.axes)))
+        return array[tuple(slice(None) if axis in spectra.axes else None for axis in range(cube.data.ndim))]
+
+    mask = np.broadcast_to(restore(masked), cube.data.shape) if masked.any() else None
+    result = NDCube(restore(data), cube.wcs, mask=mask, unit=cube.unit)
+    if not cube.extra_coords.is_empty:
+        # ndcube has no public way to pass extra coordinates on.
+        result._extra_coords = cube.extra_coords
+    return result

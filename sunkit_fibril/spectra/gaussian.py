@@ -1,0 +1,110 @@
+"""Gaussian fits in physical units, and the judgement of which to trust."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, fdtri, stdtrit
+
+from sunkit_fibril.spectra import fit_kernels as kernels
+
+FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+# How often noise alone may improve on a straight line enough to pass for a line, at any one centre and width.
+_FALSE_ALARM = 1e-4
+_ONE_SIGMA_QUANTILE = 0.841345
+
+
+class FitStatus(enum.IntFlag):
+    """
+    The bits of a ``status`` Map. A good pixel has none of them.
+
+    Examples
+    --------
+    >>> from sunkit_fibril import FitStatus
+    >>> FitStatus(24).name
+    'OUTSIDE_WINDOW|DEGENERATE'
+    """
+
+    MASKED = 1
+    """Every sample in the window is masked, not finite, or fill."""
+    TOO_FEW_POINTS = 2
+    """Too few samples are left: a fit needs six, and the model-free measures three."""
+    NOT_CONVERGED = 4
+    """The fit did not settle."""
+    OUTSIDE_WINDOW = 8
+    """The centre of the line lies outside the samples used."""
+    DEGENERATE = 16
+    """The line is wider than the window or narrower than the sampling, or its depth or width is not constrained."""
+    NO_LINE = 32
+    """No line stands out from the noise."""
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """Fits to some spectra. The last axis of every array is the pixel."""
+
+    parameters: np.ndarray
+    """Those of `gaussian_profile`."""
+    errors: np.ndarray
+    """Of height, centre and sigma."""
+    variance: np.ndarray
+    """Chi-square per degree of freedom; without uncertainties, in the squared unit of the data."""
+    gain: np.ndarray
+    """How much lower chi-square is than a straight line's."""
+    status: np.ndarray
+
+
+def gaussian_profile(offsets: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    """Evaluate the model at ``offsets`` from the middle of the window, in Angstrom. Works on Dask arrays too."""
+    level, slope, height, centre, sigma = parameters
+    return level + slope * offsets + height * np.exp(-0.5 * ((offsets - centre) / sigma) ** 2)
+
+
+def window_middle(wavelengths: np.ndarray) -> float:
+    """Return the wavelength from which fitted centres are counted, since float32 cannot hold absolute ones."""
+    return float(wavelengths[0] + wavelengths[-1]) / 2
+
+
+def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | None, sign: int) -> Gaussians:
+    """Fit ``spectra`` (wavelength, pixel) with a dip (``sign`` -1), a peak (1) or whichever is the larger (0)."""
+    half_span = (wavelengths[-1] - wavelengths[0]) / 2
+    x = (wavelengths - window_middle(wavelengths)) / half_span
+    raw = kernels.fit_gaussians(x, spectra, deviations, sign)
+    freedom = np.maximum(raw[kernels.POINTS].astype(np.intp) - 5, 1)
+    every_freedom = np.arange(len(x) + 1)
+    variance = raw[kernels.CHI_SQUARE] / freedom
+    gain = raw[kernels.STRAIGHT_CHI_SQUARE] - raw[kernels.CHI_SQUARE]
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.sqrt(raw[kernels.HEIGHT_VARIANCE : kernels.SIGMA_VARIANCE + 1])
+        if deviations is None:
+            # Student's factor: the noise is itself estimated, from few residuals, and one error must still cover 68%.
+            errors *= np.sqrt(variance) * stdtrit(every_freedom, _ONE_SIGMA_QUANTILE)[freedom]
+            significant = gain > 3 * fdtri(3, every_freedom, 1 - _FALSE_ALARM)[freedom] * variance
+        else:
+            significant = is_significant(gain, 1.0)
+        status = _judge(x, raw, errors, significant & (sign * raw[kernels.HEIGHT] >= 0))
+        scales = np.array([1, 1 / half_span, 1, half_span, half_span])[:, None]
+        gain[sign * raw[kernels.HEIGHT] < 0] = 0
+        return Gaussians(raw[:5] * scales, errors * scales[2:], variance, gain, status)
+
+
+def is_significant(gain: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
+    """Tell whether a line lowers chi-square by more than noise of a known ``variance`` could."""
+    return gain > chdtri(3, _FALSE_ALARM) * variance
+
+
+def _judge(x: np.ndarray, raw: np.ndarray, errors: np.ndarray, significant: np.ndarray) -> np.ndarray:
+    height, centre, sigma = raw[kernels.HEIGHT : kernels.SIGMA + 1]
+    first, last, points = raw[kernels.FIRST_X], raw[kernels.LAST_X], raw[kernels.POINTS]
+    gap = np.interp(centre, (x[1:] + x[:-1]) / 2, np.diff(x))
+    width = FWHM_PER_SIGMA * sigma
+    constrained = (width <= last - first) & (width >= gap) & (2 * errors[0] < np.abs(height)) & (2 * errors[2] < sigma)
+    status = np.zeros(len(points), np.uint8)
+    status[raw[kernels.CONVERGED] != 1] |= FitStatus.NOT_CONVERGED.value
+    status[(centre < first) | (centre > last)] |= FitStatus.OUTSIDE_WINDOW.value
+    status[~(constrained & np.isfinite(errors[1]))] |= FitStatus.DEGENERATE.value
+    status[~significant] |= FitStatus.NO_LINE.value
+    status[np.isnan(raw[kernels.CONVERGED])] = FitStatus.NO_LINE
+    status[points < kernels.MIN_POINTS] = FitStatus.TOO_FEW_POINTS
+    status[points == 0] = FitStatus.MASKED
+    return status

@@ -1,0 +1,147 @@
+"""Measure a line without a model, one spectrum at a time."""
+
+import numpy as np
+from numba import njit
+
+# Rows of the output; a row for each bisector follows.
+POINTS, CORE_VALUE, CORE_X, CONTRAST, GRAVITY_X, CORE_WIDTH, BLUE_WING, RED_WING, BISECTORS = range(9)
+
+_helper = njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_helper
+def _value_at(x: np.ndarray, y: np.ndarray, count: int, position: float) -> float:
+    """Interpolate linearly, and keep the last value beyond either end."""
+    k = 1
+    while k < count - 1 and x[k] < position:
+        k += 1
+    return y[k - 1] + (y[k] - y[k - 1]) * min(max((position - x[k - 1]) / (x[k] - x[k - 1]), 0.0), 1.0)
+
+
+@_helper
+def _parabola(x: np.ndarray, y: np.ndarray, first: int, lowest: int, last: int, reach: float) -> tuple[float, float]:
+    """Return the vertex of a parabola through the lowest sample's neighbours, and any others within ``reach``."""
+    s0 = s1 = s2 = s3 = s4 = t0 = t1 = t2 = 0.0
+    left = right = 0.0
+    for k in range(first, last + 1):
+        d = x[k] - x[lowest]
+        if abs(k - lowest) <= 1 or abs(d) <= reach:
+            rise = y[k] - y[lowest]
+            s0, s1, s2, s3, s4 = s0 + 1, s1 + d, s2 + d * d, s3 + d * d * d, s4 + d * d * d * d
+            t0, t1, t2 = t0 + rise, t1 + rise * d, t2 + rise * d * d
+            left, right = min(left, d), max(right, d)
+    a, b, c = s2 - s1 * s1 / s0, s3 - s1 * s2 / s0, s4 - s2 * s2 / s0
+    p, q = t1 - s1 * t0 / s0, t2 - s2 * t0 / s0
+    slope, curvature = (c * p - b * q) / (a * c - b * b), (a * q - b * p) / (a * c - b * b)
+    vertex = -slope / (2 * curvature)
+    if not (curvature > 0 and left <= vertex <= right):
+        return np.nan, np.nan
+    return x[lowest] + vertex, y[lowest] + (t0 - slope * s1 - curvature * s2) / s0 + slope * vertex / 2
+
+
+@_helper
+def _crossing(x: np.ndarray, y: np.ndarray, lowest: int, end: int, level: float, stop: float) -> float:
+    """Return where the profile last rises through ``level`` on its way out to ``stop``, passing any reversal."""
+    step, k, found = 1 if end > lowest else -1, lowest, np.nan
+    while k != end and y[k] < max(level, stop):
+        if y[k] < level <= y[k + step]:
+            found = x[k] + (x[k + step] - x[k]) * (level - y[k]) / (y[k + step] - y[k])
+        k += step
+    return found
+
+
+@_helper
+def _moments(x: np.ndarray, y: np.ndarray, lowest: int, end: int, top: float) -> tuple[float, float]:
+    """Return the area below ``top`` on one side of the line, and its first moment."""
+    step, k, area, moment = 1 if end > lowest else -1, lowest, 0.0, 0.0
+    while k != end and y[k] < top:
+        near, far, length = top - y[k], top - y[k + step], x[k + step] - x[k]
+        if far < 0:
+            length, far = length * near / (near - far), 0.0
+        area += abs(length) * (near + far) / 2
+        moment += abs(length) * (x[k] * (near + far) / 2 + length * (near + 2 * far) / 6)
+        k += step
+    return area, moment
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _measure(
+    offsets: np.ndarray,
+    spectra: np.ndarray,
+    sign: float,
+    window: tuple[float, float],
+    core_reach: float,
+    width_offset: float,
+    wings: np.ndarray,
+    levels: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for pixel in range(spectra.shape[1]):
+        # x and y get the usable samples, turned so that the line is a dip; first..last are in the window.
+        count = first = points = 0
+        for k in range(len(offsets)):
+            value = -sign * spectra[k, pixel]
+            if value == value:
+                if count and offsets[k] == x[count - 1]:
+                    y[count - 1] = (y[count - 1] + value) / 2
+                    continue
+                x[count], y[count] = offsets[k], value
+                count += 1
+                first += offsets[k] < window[0]
+                points += window[0] <= offsets[k] <= window[1]
+        out[POINTS, pixel] = points
+        if points < 3:
+            continue
+        last, lowest, travel = first + points - 1, first, 0.0
+        for k in range(first + 1, last + 1):
+            lowest = k if y[k] < y[lowest] else lowest
+            travel += abs(y[k] - y[k - 1])
+        top = min(y[first], y[last])
+        if top <= y[lowest]:
+            continue
+        # A clean line falls once and rises once; noise adds 1.13 standard deviations to the path at each sample.
+        noise = (travel - (y[first] + y[last] - 2 * y[lowest])) / (1.13 * points)
+        out[CONTRAST, pixel] = (top - y[lowest]) / max(noise, 1e-300)
+        core_x, core = _parabola(x, y, first, lowest, last, core_reach)
+        if core != core:
+            core_x, core = _parabola(x, y, first, lowest, last, 0.0)
+        out[CORE_X, pixel], out[CORE_VALUE, pixel] = core_x, -sign * core
+        blue, red = _moments(x, y, lowest, first, top), _moments(x, y, lowest, last, top)
+        out[GRAVITY_X, pixel] = (blue[1] + red[1]) / (blue[0] + red[0])
+        stop = core + 0.8 * (top - core)
+        half = (
+            core / 2
+            + (_value_at(x, y, count, core_x - width_offset) + _value_at(x, y, count, core_x + width_offset)) / 4
+        )
+        out[CORE_WIDTH, pixel] = _crossing(x, y, lowest, last, half, stop) - _crossing(x, y, lowest, first, half, stop)
+        for index in range(len(levels)):
+            level = core + levels[index] * (top - core)
+            edges = _crossing(x, y, lowest, first, level, stop) + _crossing(x, y, lowest, last, level, stop)
+            out[BISECTORS + index, pixel] = edges / 2
+        for side in range(2):
+            out[BLUE_WING + side, pixel] = -sign * _value_at(x, y, count, wings[side, pixel])
+
+
+def measure_profiles(
+    offsets: np.ndarray,
+    spectra: np.ndarray,
+    *,
+    sign: int,
+    window: tuple[float, float],
+    core_reach: float,
+    width_offset: float,
+    wings: np.ndarray,
+    levels: np.ndarray,
+) -> np.ndarray:
+    """
+    Measure dips (``sign`` -1) or peaks (1) in float32 ``spectra`` (sample, pixel) at ascending ``offsets``.
+
+    ``wings`` (2, pixel) says where to read the two wings. Return (row, pixel), NaN where there is no value.
+    """
+    out = np.full((BISECTORS + len(levels), spectra.shape[1]), np.nan)
+    x, y = np.empty((2, len(offsets)))
+    spectra, wings = np.ascontiguousarray(spectra), np.array(np.broadcast_to(wings, (2, spectra.shape[1])), order="C")
+    _measure(offsets, spectra, float(sign), window, float(core_reach), float(width_offset), wings, levels, x, y, out)
+    return out
