@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import HealthCheck, settings
+
+from sunkit_fibril.data.full_disk import gong_cards
 
 settings.register_profile(
     "quick",
@@ -22,3 +26,38 @@ def real_data():
     if not folder:
         pytest.skip("set SUNKIT_FIBRIL_DATA to the folder of real observations")
     return Path(folder)
+
+
+@pytest.fixture
+def gong_file(tmp_path):
+    """Write a square array as GONG does. The limb's radius is 900/2048 of its side, and 945.5 arcsec."""
+
+    def write(data, name="20200606180000Bh.fits.fz", **cards):
+        header = fits.Header(gong_cards(len(data)) | cards)
+        header.comments["WAVELNTH"] = "[A] wavelength"
+        fits.HDUList(
+            [fits.PrimaryHDU(), fits.CompImageHDU(data, header, quantize_level=0, compression_type="GZIP_1")]
+        ).writeto(tmp_path / name)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def kso_file(tmp_path):
+    """Write a square array as KSO does, with the disk of `gong_file` and north ``angle`` degrees anticlockwise of up."""
+
+    def write(data, name="kanz_halph_fi_20200606_180000.fts.gz", *, angle=26.0, **cards):
+        disk = gong_cards(len(data))
+        step, centre = disk["SOLAR-R"] / disk["RADIUS"], disk["CRPIX1"]
+        header = fits.Header({"OBSVTRY": "Kanzelhoehe Observatory", "TELESCOP": "KHPI", "INSTRUME": "HA2"})
+        header["WAVELNTH"] = (6562.8, "[ANG], FWHM=0.7 [ANG]")
+        header.update({"DATE-OBS": disk["DATE-OBS"], "BUNIT": "CCD COUNTS", "ANGLE": angle, "CROTA1": -angle})
+        header.update(SOLAR_R=disk["RADIUS"], RSUN_ARC=disk["SOLAR-R"], CTYPE1="SOLAR_X", CTYPE2="SOLAR_Y")
+        for axis in "12":
+            header.update({f"CUNIT{axis}": "arcsec", f"CDELT{axis}": step, f"CRPIX{axis}": centre, f"CRVAL{axis}": 0.0})
+        header.update(cards)
+        fits.writeto(tmp_path / name, np.asarray(data), header)
+        return tmp_path / name
+
+    return write

@@ -1,10 +1,16 @@
 """Put one Map on the pixel grid of another."""
 
-from contextlib import nullcontext
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
-from sunpy.coordinates import propagate_with_solar_surface
+from astropy.wcs import WCS
+from astropy.wcs.utils import wcs_to_celestial_frame
+from numpy.typing import ArrayLike, NDArray
+from sunpy.coordinates import Helioprojective, propagate_with_solar_surface
 from sunpy.map import GenericMap
 
 from sunkit_fibril.io.cards import Cards, as_cards
@@ -43,6 +49,74 @@ def align_map(
     0 for labels. Maps from different times or observers are matched on the rotating solar surface, so
     pixels off the limb are NaN. Values are only moved: the components of a vector are not turned.
     """
+    match = _match(smap, target_map, name, target_name)
+    if match is None:
+        return smap
+
+    from reproject import reproject_interp
+
+    data = as_float(np.asarray(smap.data))
+    data[missing_pixels(smap)] = np.nan
+    with match.context():
+        aligned, footprint = reproject_interp(
+            (data, match.source_wcs),
+            match.target_wcs,
+            shape_out=target_map.data.shape,
+            order=order,
+            roundtrip_coords=not match.simultaneous,
+        )
+    if not footprint.any():
+        raise ValueError(
+            f"{name} and {target_name} do not overlap anywhere that {name} has values; check their pointing and dates."
+        )
+    return build_map(aligned.astype(data.dtype, copy=False), match.cards)
+
+
+def locate_pixels(
+    smap: GenericMap,
+    target_map: GenericMap,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    name: str = "smap",
+    target_name: str = "target_map",
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """
+    Return where the pixel positions (x, y) of ``target_map`` lie in ``smap``, by the rules of `align_map`.
+
+    They may lie beyond the edges of ``smap``, and are NaN where its observer does not see them.
+    """
+    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    match = _match(smap, target_map, name, target_name)
+    if match is None or x.size == 0:
+        return x, y
+    if match.simultaneous:
+        column, row = match.source_wcs.world_to_pixel_values(*match.target_wcs.pixel_to_world_values(x, y))
+        return column, row
+    with match.context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The conversion of these 2D helioprojective coordinates to 3D is all NaNs")
+        position = match.target_wcs.pixel_to_world(x, y).transform_to(wcs_to_celestial_frame(match.source_wcs))
+    column, row = match.source_wcs.world_to_pixel(position)
+    seen = position.is_visible() if isinstance(position.frame, Helioprojective) else True
+    return np.where(seen, column, np.nan), np.where(seen, row, np.nan)
+
+
+@dataclass(frozen=True)
+class _Match:
+    """How two different grids relate. If ``simultaneous``, both are in one frame."""
+
+    source_wcs: WCS
+    target_wcs: WCS
+    simultaneous: bool
+    #: The header of the source once it is on the target's grid.
+    cards: Cards
+
+    def context(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.simultaneous else propagate_with_solar_surface()
+
+
+def _match(smap: GenericMap, target_map: GenericMap, name: str, target_name: str) -> _Match | None:
+    """Return `None` for equal grids, and refuse those that cannot be related."""
     check_map(smap, name)
     check_map(target_map, target_name)
     target = standard_cards(target_map, target_name)
@@ -56,7 +130,7 @@ def align_map(
     same_view = not heliographic and (not all(placed) or _same_observer(source, target))
     same_shape = smap.data.shape == shape
     if same_view and same_shape and seconds <= _SCAN_SECONDS and _same_grid(source, target, shape, placed):
-        return smap
+        return None
     if placed[0] != placed[1] or (heliographic and not all(placed)):
         raise ValueError(
             f"{pair} are on different grids, and {target_name if placed[0] else name} has no pointing or no date to "
@@ -68,8 +142,6 @@ def align_map(
             "Use Maps less than a day apart, or correct their DATE-OBS."
         )
 
-    from reproject import reproject_interp
-
     simultaneous = same_view and seconds <= _INSTANT_SECONDS
     if simultaneous:
         geometry = {key: value for key, value in source.items() if key not in FRAME_KEYS}
@@ -79,17 +151,9 @@ def align_map(
         wcs.wcs.aux.rsun_ref = target["RSUN_REF"]
     else:
         wcs = build_wcs(source | {"RSUN_REF": target["RSUN_REF"]}, smap.data.shape)
-    data = as_float(np.asarray(smap.data))
-    data[missing_pixels(smap)] = np.nan
-    with nullcontext() if simultaneous else propagate_with_solar_surface():
-        aligned, footprint = reproject_interp(
-            (data, wcs), build_wcs(target, shape), shape_out=shape, order=order, roundtrip_coords=not simultaneous
-        )
-    if not footprint.any():
-        raise ValueError(f"{pair} do not overlap anywhere that {name} has values; check their pointing and dates.")
     own = {key: source[key] for key in ("BUNIT", "WAVELNTH", "WAVEUNIT") if key in source}
     frame = {key: value for key, value in grid_cards(target).items() if not key.startswith("WAVE")}
-    return build_map(aligned.astype(data.dtype, copy=False), frame | own)
+    return _Match(wcs, build_wcs(target, shape), simultaneous, frame | own)
 
 
 def _time(cards: Cards) -> datetime:

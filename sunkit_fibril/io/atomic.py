@@ -1,5 +1,6 @@
 """Write a file so that it is either complete or absent, whatever interrupts the writing."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -25,11 +26,13 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[P
     Yield a temporary sibling of ``path`` to write, and move it into place on success.
 
     The sibling is hidden, and keeps the suffix so that writers can tell the format from it. An
-    exception removes it. A process killed outright leaves it behind, but never damages ``path``.
+    exception removes it. A process killed outright never damages ``path``, but leaves the sibling
+    until ``path`` is next written.
     """
     path = check_writable(path, overwrite=overwrite)
     destination = path.resolve()
-    temporary = destination.with_name(f".partial-{secrets.token_hex(8)}{path.suffix[:16]}")
+    prefix = f".partial-{hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:16]}-"
+    temporary = destination.with_name(f"{prefix}{secrets.token_hex(4)}{path.suffix[:16]}")
     try:
         try:
             yield temporary
@@ -40,5 +43,7 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[P
             raise type(error)(*filter(None, [error.errno, f"Could not write {str(path)!r}: {reason}"])) from error
         check_writable(path, overwrite=overwrite)
         temporary.replace(destination)
+        for abandoned in destination.parent.glob(f"{prefix}*"):
+            abandoned.unlink(missing_ok=True)
     finally:
         temporary.unlink(missing_ok=True)

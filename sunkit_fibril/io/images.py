@@ -14,6 +14,7 @@ from sunpy.coordinates import Helioprojective
 from sunpy.map import GenericMap
 from sunpy.time import parse_time
 
+from sunkit_fibril._quantities import to_value
 from sunkit_fibril.io.cards import Cards, as_cards, card_value, drop
 from sunkit_fibril.io.fits_files import existing_file, open_fits, reading
 from sunkit_fibril.io.limits import check_image_size
@@ -100,10 +101,8 @@ def sky_cards(
     center: SkyCoord | None = None,
 ) -> Cards:
     """Return the standard header of an image of ``shape``, from the arguments of `make_map`."""
-    if not (isinstance(rotation, u.Quantity) and rotation.unit.is_equivalent(u.deg) and rotation.isscalar):
-        raise TypeError(f"rotation={rotation!r} is not an angle; give a Quantity such as 10 * u.deg.")
-    if not np.isfinite(rotation):
-        raise ValueError(f"rotation={rotation} is not finite; give an angle such as 10 * u.deg.")
+    if np.ndim(degrees := to_value(rotation, u.deg, "rotation")):
+        raise ValueError(f"rotation is {rotation}; give one angle.")
     cards: Cards = {} if center is None else _pointing(center, dated=date is not None)
     if date is not None:
         try:
@@ -111,7 +110,7 @@ def sky_cards(
         except (ValueError, AttributeError):
             raise ValueError(f"date={date!r} is not one time; give one such as '2017-07-13T20:15:00'.") from None
     cards["CDELT1"], cards["CDELT2"] = parse_scale(scale)
-    cards.update(CUNIT1="arcsec", CUNIT2="arcsec", CROTA2=rotation.to_value(u.deg))
+    cards.update(CUNIT1="arcsec", CUNIT2="arcsec", CROTA2=degrees)
     return image_header(cards, shape)
 
 

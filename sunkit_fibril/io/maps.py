@@ -109,7 +109,19 @@ class StandardMap(GenericMap):
         """Reproject as `sunpy.map.GenericMap.reproject_to` does, by the nearest pixel for labels."""
         if self._holds_labels and kwargs.get("algorithm", "interpolation") == "interpolation":
             kwargs.setdefault("order", "nearest-neighbor")
-        return super().reproject_to(target_wcs, **kwargs)
+        target_wcs = target_wcs if isinstance(target_wcs, WCS) else WCS(target_wcs)
+        source = self
+        # Instruments put the surface at slightly different heights, and sunpy needs the two to agree exactly.
+        radius = float(f"{target_wcs.wcs.aux.rsun_ref or SOLAR_RADIUS:.14g}")
+        if abs(radius / self.rsun_meters.to_value(u.m) - 1) < 0.01:
+            source = self._new_instance(self.data, self.meta, self.plot_settings, mask=self.mask)
+            source.meta["RSUN_REF"] = radius
+        result = GenericMap.reproject_to(source, target_wcs, **kwargs)
+        smap, *footprint = result if isinstance(result, tuple) else (result,)
+        if smap.meta.get("WCSNAME") == axes.UNPLACED:
+            # The target's header may hold the placeholders, which must not pass for a date and an observer.
+            smap = self._new_instance(smap.data, image_header(smap.meta, smap.data.shape), smap.plot_settings)
+        return (smap, *footprint) if footprint else smap
 
 
 def build_map(data: NDArray[Any], cards: Cards) -> GenericMap:

@@ -126,7 +126,7 @@ def _read_manifest(hdus: fits.HDUList, file: Path) -> dict[str, Any]:
 def _image_hdu(smap: GenericMap, name: str) -> fits.ImageHDU:
     smap = build_map(np.asarray(smap.data), disown(standard_cards(smap, name)))
     cards = as_cards(smap.meta)
-    header = fits.Header([(key, card_value(value)) for key, value in cards.items() if len(key) <= 8])
+    header = fits.Header([_card(key, card_value(value)) for key, value in cards.items() if len(key) <= 8])
     data = smap.data
     if data.nbytes > _SMALL_BYTES:
         tile = (min(256, data.shape[0]), data.shape[1])
@@ -136,6 +136,13 @@ def _image_hdu(smap: GenericMap, name: str) -> fits.ImageHDU:
         if np.isnan(data[::7, ::7]).mean() > 0.8:
             return fits.CompImageHDU(data, header, compression_type="GZIP_1", quantize_level=0, tile_shape=tile)
     return fits.ImageHDU(data, header)
+
+
+def _card(key: str, value: str | float) -> fits.Card:
+    # astropy would cut a number to 20 characters, and so lose its last digits.
+    if isinstance(value, float):
+        return fits.Card.fromstring(f"{key:8}= {value!r:>20}".upper())
+    return fits.Card(key, value)
 
 
 def _read_image(hdus: fits.HDUList, name: str, entry: dict[str, Any]) -> GenericMap:

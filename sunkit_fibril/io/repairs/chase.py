@@ -19,8 +19,9 @@ def repair(cards: Cards) -> None:
     if "CRVAL3" in cards and "CTYPE3" not in cards:
         # CRVAL3 is the first plane's wavelength, although CRPIX3 is 0.
         cards.update(CTYPE3="AWAV", CUNIT3="Angstrom", CRPIX3=number(cards, "CRPIX3", 0) + 1)
+    # INST_ROT is the angle of solar north from the y axis, taken as counter-clockwise, like the P angle.
     if (roll := number(cards, "INST_ROT", 0)) and not {"CROTA2", *MATRIX_KEYS} & cards.keys():
-        cards["CROTA2"] = roll
+        cards["CROTA2"] = -roll
     # R_SUN is the limb in pixels, and goes stale when the image is resampled.
     limb = number(cards, "R_SUN") * abs(number(cards, "CDELT1"))
     if math.isclose(limb, number(cards, "RSUN_OBS", limb), rel_tol=0.01):

@@ -80,7 +80,9 @@ def _steps(cards: Cards, original: Cards, data: NDArray[Any] | None) -> NDArray[
             likely.insert(0, number(cards, "CDELT1") / native[0])
         # The edge of the chromosphere is only within a pixel or two of the fitted limb.
         tolerance = 0.005 + 1 / seen
-        return native * next((value for value in likely if abs(value / measured - 1) < tolerance), measured)
+        exact = [value for value in likely if abs(value / measured - 1) < tolerance]
+        if exact or not binnings:
+            return native * (exact[0] if exact else measured)
     if binnings and np.allclose(binnings[-1], 1):
         return native
     raise axes.ScaleError(

@@ -16,7 +16,7 @@ def measure_radius(data: NDArray[Any], centre: NDArray[np.float64]) -> float | N
     x, y = np.meshgrid(np.linspace(0, columns - 1, _RAYS_A_SIDE), np.linspace(0, rows - 1, _RAYS_A_SIDE))
     offsets = (x - centre[0] + 1j * (y - centre[1])).ravel()
     radii = np.arange(max(np.abs(offsets).max() - np.hypot(rows, columns), 0), np.abs(offsets).max())
-    if radii.size < 4 * _SIDE_PIXELS:
+    if radii.size < 2 * _SIDE_PIXELS:
         return None
     points = np.exp(1j * np.angle(offsets))[:, None] * radii + complex(*centre)
     column, row = np.rint(points.real).astype(int), np.rint(points.imag).astype(int)
@@ -36,6 +36,6 @@ def measure_radius(data: NDArray[Any], centre: NDArray[np.float64]) -> float | N
     if not _SIDE_PIXELS <= edge < radii.size - _SIDE_PIXELS - 2:
         return None
     disk, sky = rays[best, edge - _SIDE_PIXELS], rays[best, edge + _SIDE_PIXELS + 2]
-    if np.count_nonzero(sky < 0.7 * disk) < best.sum() / 2:
+    if np.count_nonzero(sky < 0.7 * disk) <= np.isfinite(sky + disk).sum() / 2:
         return None
     return float(radii[steepest[best] + 1].mean())

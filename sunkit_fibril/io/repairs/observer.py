@@ -34,7 +34,8 @@ def repair(cards: Cards) -> None:
     distance = cards["DSUN_OBS"]
     stated, seen = number(cards, "RSUN_REF"), distance * math.sin(number(cards, "RSUN_OBS") * erfa.DAS2R)
     radii = [radius for radius in (stated, seen) if abs(radius / SOLAR_RADIUS - 1) < _RADIUS_TOLERANCE]
-    cards["RSUN_REF"] = radii[0] if radii else SOLAR_RADIUS
+    # To the digits that a WCS keeps, since sunpy compares radii exactly.
+    cards["RSUN_REF"] = float(f"{radii[0]:.14g}") if radii else SOLAR_RADIUS
     cards["RSUN_OBS"] = (
         number(cards, "RSUN_OBS") if seen in radii else math.asin(cards["RSUN_REF"] / distance) * erfa.DR2AS
     )

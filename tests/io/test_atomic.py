@@ -1,0 +1,60 @@
+import errno
+import subprocess
+import sys
+
+import pytest
+
+from sunkit_fibril.io.atomic import atomic_write
+
+
+def write(path, text, *, overwrite=False, then=lambda: None):
+    with atomic_write(path, overwrite=overwrite) as temporary:
+        temporary.write_text(text)
+        then()
+
+
+def test_a_file_is_replaced_only_when_asked(tmp_path):
+    path = tmp_path / ("n" * 250 + ".fits")
+    write(path, "old")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        write(path, "new")
+    assert path.read_text() == "old"
+    write(path, "new", overwrite=True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["new"]
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
+    with pytest.raises(FileExistsError):
+        write(tmp_path / "a", "mine", then=lambda: (tmp_path / "a").write_text("theirs"))
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_a_full_disk_leaves_the_old_file_alone(tmp_path):
+    def fill():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write(tmp_path / "a.fits", "old")
+    with pytest.raises(OSError, match=r"a\.fits.*No space") as caught:
+        write(tmp_path / "a.fits", "ne", overwrite=True, then=fill)
+    assert caught.value.errno == errno.ENOSPC
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_killed_writer_leaves_the_old_file_and_the_next_one_tidies_up(tmp_path):
+    path = tmp_path / "a.fits"
+    write(path, "old")
+    script = (
+        "import os, sys; from sunkit_fibril.io.atomic import atomic_write\n"
+        "with atomic_write(sys.argv[1], overwrite=True) as temporary: temporary.write_text('ne'); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 9
+    assert path.read_text() == "old"
+    write(path, "new", overwrite=True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["new"]
+
+
+def test_bad_destinations(tmp_path):
+    with pytest.raises(FileNotFoundError, match="folder"):
+        write(tmp_path / "absent" / "a", "")
+    with pytest.raises(IsADirectoryError, match="folder"):
+        write(tmp_path, "", overwrite=True)
