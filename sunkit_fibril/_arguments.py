@@ -1,0 +1,188 @@
+"""The grammar of the command. It imports nothing heavy, so that ``--help`` is instant."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from sunkit_fibril import __version__
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser. Options left out stay out of its result, so the library's defaults apply."""
+    parser = argparse.ArgumentParser(
+        prog="sunkit-fibril", description="Trace chromospheric fibrils, fit line profiles and segment spectral cubes."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, summary, add_arguments in [
+        ("demo", "trace, fit and segment simulated data, offline", _add_demo),
+        ("trace", "trace the fibrils in images", _add_trace),
+        ("fit", "fit the line profile at every pixel of scans", _add_fit),
+        ("segment", "sort the spectra of scans into one set of classes", _add_segment),
+        ("train", "train a tracing model on your own images", _add_train),
+    ]:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        add_arguments(verbs.add_parser(name, help=summary, description=description, argument_default=argparse.SUPPRESS))
+    return parser
+
+
+def _add_demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: here)")
+
+
+def _add_trace(parser: argparse.ArgumentParser) -> None:
+    _add_files(parser, "FITS, PNG or JPEG images")
+    _add_reading(parser)
+    add = parser.add_argument_group("tracing").add_argument
+    add("--polarity", choices=["dark", "bright"], help="the kind of fibril (default: dark)")
+    add("--method", choices=["network", "threshold"], help="the tracer (default: network)")
+    add("--model", type=Path, metavar="FILE", help="weights from 'train' (default: the shipped ones)")
+    add("--samples", type=int, metavar="N", help="Monte Carlo samples (default: 50)")
+    add("--threshold", type=float, metavar="P", help="the probability from which a pixel counts (default: 0.5)")
+    add("--orientation-fit", choices=["parametric", "polynomial", "quadratic"], help="(default: parametric)")
+    _add_device(add)
+    _add_seed(add)
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    _add_scans(parser)
+    add = parser.add_argument_group("fitting").add_argument
+    add(
+        "--window", type=_angstrom, metavar="HALF|LOW,HIGH", help="what to fit, in Angstrom (default: from the profile)"
+    )
+    add("--rest-wavelength", type=_angstrom, metavar="ANGSTROM", help="the zero of velocity (default: from the scan)")
+    add(
+        "--quiet-sun",
+        type=float,
+        nargs=4,
+        metavar=("X1", "Y1", "X2", "Y2"),
+        help="opposite corners of a quiet region, in arcsec (default: the whole field)",
+    )
+    add("--polarity", choices=["auto", "absorption", "emission"], help="the kind of line (default: auto)")
+    add("--model-free", action="store_true", help="measure the profile without a fit, as scans of few points need")
+
+
+def _add_segment(parser: argparse.ArgumentParser) -> None:
+    _add_scans(parser)
+    add = parser.add_argument_group("segmenting").add_argument
+    add("--som", type=Path, metavar="FILE", help="apply this SOM, or that of this earlier result, without training")
+    add("--shape", type=_shape, metavar="ROWSxCOLUMNS|auto", help="the lattice of classes (default: 4x4)")
+    add("--method", choices=["batch", "online"], help="how to train; online is the paper's (default: batch)")
+    add("--epochs", type=int, metavar="N", help="passes through the training spectra")
+    _add_seed(add)
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="holds image/ and, if you have labels, label/")
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the model to write, as NAME.safetensors")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    _add_scale(add)
+    add("--start", metavar="shipped|FILE", help="fine-tune this model (default: train from scratch)")
+    add("--architecture", choices=["default", "paper"], help="our network or the FibrilNet paper's")
+    add("--width", type=int, metavar="N", help="channels of the network's first level")
+    add("--steps", type=int, metavar="N", help="optimiser steps; an interrupted run resumes from its checkpoint")
+    add("--validation", type=float, metavar="SHARE", help="the share of images held out (default: 0.1)")
+    _add_device(add)
+    _add_seed(add)
+
+
+def _add_files(parser: argparse.ArgumentParser, kind: str) -> None:
+    parser.epilog = (
+        "Run the same command again to pick up an interrupted run. A result whose input, options, model or program "
+        "has changed is made anew, and the earlier file is renamed to end in .old1."
+    )
+    add = parser.add_argument
+    add("inputs", type=Path, nargs="+", metavar="INPUT", help=f"{kind}, or folders to search for them")
+    add(
+        "-o", "--output", type=Path, metavar="FOLDER", help="where to write, or NAME.fits for one input (default: here)"
+    )
+    add("--plot", action="store_true", help="also write a quick-look PNG of each result")
+    add("--overwrite", action="store_true", help="make every result anew, replacing whatever has its name")
+    cluster = parser.add_mutually_exclusive_group().add_argument
+    cluster("--workers", type=_count, metavar="N", help="work on N files at once, in processes that share the cores")
+    cluster("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, which must see the same files")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> Any:
+    add = parser.add_argument_group("reading").add_argument
+    _add_scale(add)
+    add("--hdu", type=_extension, metavar="NUMBER|NAME", help="the FITS extension (default: the first that suits)")
+    return add
+
+
+def _add_scans(parser: argparse.ArgumentParser) -> None:
+    _add_files(parser, "FITS cubes")
+    add = _add_reading(parser)
+    add("--wavelengths", type=_wavelengths, metavar="FILE|W1,W2,...", help="in Angstrom, if there is no spectral WCS")
+    add("--spectral-axis", type=int, metavar="N", help="the NumPy axis of those wavelengths")
+    add("--scan", type=int, metavar="N", help="which scan, counted from 0, of a file that holds several")
+    add("--stokes", type=int, metavar="N", help="which Stokes parameter, counted from 0")
+
+
+def _add_scale(add: Any) -> None:
+    add("--scale", type=_scale, metavar="ARCSEC", help="arcsec a pixel, for pictures and for FITS files without a WCS")
+
+
+def _add_device(add: Any) -> None:
+    add("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps (default: the best present)")
+
+
+def _add_seed(add: Any) -> None:
+    add("--seed", dest="rng", type=int, metavar="N", help="the random seed (default: 0)")
+
+
+def _quantity(text: str, unit: str) -> Any:
+    """Read numbers between commas, in ``unit`` unless another follows the last."""
+    import astropy.units as u
+
+    *numbers, last = text.split(",")
+    try:
+        final = u.Quantity(last)
+        values = [*map(float, numbers), final.value] if numbers else final.value
+        return u.Quantity(values, unit if final.unit == u.one else final.unit).to(unit)
+    except (TypeError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or numbers between commas, in {unit}") from None
+
+
+def _scale(text: str) -> Any:
+    import astropy.units as u
+
+    return _quantity(text.removesuffix("/pix"), "arcsec") / u.pix
+
+
+def _angstrom(text: str) -> Any:
+    return _quantity(text, "Angstrom")
+
+
+def _wavelengths(text: str) -> Any:
+    if "," in text:
+        return _angstrom(text)
+    try:
+        lines = [
+            line.partition("#")[0].replace(",", " ").split() for line in Path(text).read_text("utf-8-sig").splitlines()
+        ]
+        if len(rows := [line for line in lines if line]) > 1 and max(map(len, rows)) > 1:
+            raise ValueError("it has several columns")
+        return _angstrom(",".join(str(float(word)) for row in rows for word in row))
+    except (OSError, ValueError, argparse.ArgumentTypeError) as error:
+        raise argparse.ArgumentTypeError(f"{text} is not a text file with one wavelength a line: {error}") from None
+
+
+def _shape(text: str) -> tuple[int, int] | str:
+    if text == "auto":
+        return text
+    rows, _, columns = text.lower().replace(",", "x").partition("x")
+    if not (rows.isdecimal() and columns.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither rows and columns, as in 4x4, nor auto")
+    return int(rows), int(columns)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def _extension(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

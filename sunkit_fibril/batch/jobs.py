@@ -1,0 +1,216 @@
+"""Trace, fit or segment many files."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sunkit_fibril as sf
+from sunkit_fibril._progress import progress_bar
+from sunkit_fibril.batch.naming import FITS_SUFFIXES, IMAGE_SUFFIXES, Inputs, plan_results
+from sunkit_fibril.batch.report import BatchReport
+from sunkit_fibril.batch.schedulers import connect, run_locally, run_on_cluster
+from sunkit_fibril.batch.stamps import digest, file_digest
+from sunkit_fibril.batch.task import Job, Outcome
+from sunkit_fibril.io.fits_files import existing_file
+
+
+def trace_files(
+    inputs: Inputs,
+    output: str | os.PathLike = ".",
+    *,
+    plot: bool = False,
+    overwrite: bool = False,
+    scheduler: Any = None,
+    **options: Any,
+) -> BatchReport:
+    """
+    Trace the fibrils in many images, and write each result as ``NAME.fibrils.fits``.
+
+    A bad file is reported and does not stop the rest. Calling again completes an interrupted run.
+
+    Parameters
+    ----------
+    inputs : path-like or list of path-like
+        Files, and folders to search for them.
+    output : path-like, optional
+        The folder for the results, or a name ending in ``.fits`` if there is one input.
+    plot : bool, optional
+        Also write a quick-look PNG of each result.
+    overwrite : bool, optional
+        Make every result anew, replacing any file of its name. By default a result that is up to
+        date is kept, one that is not is renamed and made anew, and any other file is left alone.
+    scheduler : `distributed.Client` or str, optional
+        A Dask client or a scheduler's address. By default the current client, or else this process.
+    **options
+        Options of `read_map` and `trace_fibrils`.
+
+    Returns
+    -------
+    `BatchReport`
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import sunkit_fibril as sf
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sf.data.simulate_fibrils(shape=(96, 96)).image.save(f"{folder}/frame.fits")
+    ...     sf.trace_files(folder, f"{folder}/traced", method="threshold")
+    ...     sf.trace_files(folder, f"{folder}/traced", method="threshold")
+    <BatchReport: 1 written, 0 already up to date, 0 failed>
+    <BatchReport: 0 written, 1 already up to date, 0 failed>
+    """
+    read, trace = _share_options(options, sf.read_map, sf.trace_fibrils)
+    recipe = read.keywords | trace.keywords
+    if recipe["model"] is not None:
+        # Workers have their own current folder, and what counts is the model's content, not its name.
+        model = existing_file(recipe["model"]).absolute()
+        trace = partial(trace, model=model)
+        recipe["model"] = file_digest(model)
+    uses_torch = recipe["method"] == "network"
+    job = Job("fibrils", read, trace, sf.FibrilTracing.read, digest(recipe), plot, overwrite, uses_torch)
+    return _run(plan_results(inputs, output, job.product, IMAGE_SUFFIXES), job, scheduler)
+
+
+def fit_files(
+    inputs: Inputs,
+    output: str | os.PathLike = ".",
+    *,
+    model_free: bool = False,
+    plot: bool = False,
+    overwrite: bool = False,
+    scheduler: Any = None,
+    **options: Any,
+) -> BatchReport:
+    """
+    Fit the line in many scans, and write each result as ``NAME.lines.fits``.
+
+    Unless ``rest_wavelength`` is given or the files state one, each scan has its own zero of velocity.
+
+    Parameters
+    ----------
+    inputs, output, plot, overwrite, scheduler
+        As in `trace_files`.
+    model_free : bool, optional
+        Call `measure_line` instead of `fit_line`, and write ``NAME.measures.fits``.
+    **options
+        Options of `read_cube`, and of `fit_line` or `measure_line`.
+
+    Returns
+    -------
+    `BatchReport`
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import astropy.units as u
+    >>> from astropy.io import fits
+    >>> import sunkit_fibril as sf
+    >>> cube = sf.data.simulate_scan(shape=(24, 24)).cube
+    >>> (wavelengths,) = cube.axis_world_coords(0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fits.writeto(f"{folder}/scan.fits", cube.data)
+    ...     sf.fit_files(folder, folder, wavelengths=wavelengths, scale=0.1 * u.arcsec / u.pix)
+    <BatchReport: 1 written, 0 already up to date, 0 failed>
+    """
+    product, analyse, read_result = (
+        ("measures", sf.measure_line, sf.LineMeasures.read) if model_free else ("lines", sf.fit_line, sf.LineFit.read)
+    )
+    read, fit = _share_options(options, sf.read_cube, analyse)
+    job = Job(product, read, fit, read_result, digest([product, read.keywords, fit.keywords]), plot, overwrite)
+    return _run(plan_results(inputs, output, product, FITS_SUFFIXES), job, scheduler)
+
+
+def segment_files(
+    inputs: Inputs,
+    output: str | os.PathLike = ".",
+    *,
+    som: "sf.SpectralSOM | str | os.PathLike | None" = None,
+    plot: bool = False,
+    overwrite: bool = False,
+    scheduler: Any = None,
+    **options: Any,
+) -> BatchReport:
+    """
+    Segment many scans with one SOM, and write each result as ``NAME.classes.fits``.
+
+    Parameters
+    ----------
+    inputs, output, plot, overwrite, scheduler
+        As in `trace_files`.
+    som : `SpectralSOM` or path-like, optional
+        A trained SOM, its file, or the file of a segmentation. By default one is trained here, on up
+        to eight scans spread evenly through the inputs.
+    **options
+        Options of `read_cube` and, without ``som``, of `SpectralSOM`. ``shape="auto"`` chooses the
+        lattice on the first of those scans.
+
+    Returns
+    -------
+    `BatchReport`
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import astropy.units as u
+    >>> from astropy.io import fits
+    >>> import sunkit_fibril as sf
+    >>> cubes = [sf.data.simulate_scan(shape=(24, 24), rng=seed).cube for seed in (0, 1)]
+    >>> (wavelengths,) = cubes[0].axis_world_coords(0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for number, cube in enumerate(cubes):
+    ...         fits.writeto(f"{folder}/scan_{number}.fits", cube.data)
+    ...     sf.segment_files(folder, folder, shape=(2, 2), wavelengths=wavelengths, scale=0.1 * u.arcsec / u.pix)
+    <BatchReport: 2 written, 0 already up to date, 0 failed>
+    """
+    from sunkit_fibril.batch.shared_som import train_shared_som
+
+    read, untrained = _share_options(options, sf.read_cube, sf.SpectralSOM)
+    plan = plan_results(inputs, output, "classes", FITS_SUFFIXES)
+    if som is None:
+        som = train_shared_som(list(plan), read, untrained.keywords)
+    elif training := sorted(options.keys() & untrained.keywords.keys()):
+        raise ValueError(f"som is already trained, so {', '.join(training)} would have no effect. Leave one out.")
+    elif not isinstance(som, sf.SpectralSOM):
+        som = sf.SpectralSOM.read(som)
+    recipe = digest([read.keywords, som.fingerprint])
+    job = Job("classes", read, som.predict, sf.SpectralSegmentation.read, recipe, plot, overwrite)
+    return _run(plan, job, scheduler)
+
+
+def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -> list[partial]:
+    """Bind each function to all its options, those not given at their defaults."""
+    bound = []
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = {
+            each.name: options.get(each.name, each.default) for each in parameters if each.default is not each.empty
+        }
+        bound.append(partial(function, **keywords))
+    known = [name for function in bound for name in function.keywords]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"There is no option {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return bound
+
+
+def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any) -> BatchReport:
+    outcomes: dict[Path, Outcome] = {}
+    with connect(scheduler) as client, progress_bar(len(plan), job.product, unit="file") as bar:
+
+        def collect(source: Path, outcome: Outcome) -> None:
+            outcomes[source] = outcome
+            bar.update()
+
+        if client is None:
+            run_locally(plan, job, collect)
+        else:
+            run_on_cluster(client, plan, job, collect)
+
+    return BatchReport(
+        results={source: target for source, target in plan.items() if outcomes[source].failure is None},
+        kept=[source for source in plan if outcomes[source].kept],
+        set_aside={source: earlier for source in plan if (earlier := outcomes[source].set_aside)},
+        failures={source: cause for source in plan if (cause := outcomes[source].failure)},
+    )

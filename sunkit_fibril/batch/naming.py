@@ -1,0 +1,120 @@
+"""Find the input files, and give each a result file of its own."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+Inputs = str | os.PathLike | Iterable[str | os.PathLike]
+
+FITS_SUFFIXES = tuple(f".{name}{packing}" for name in ("fits", "fts", "fit") for packing in ("", ".gz", ".fz", ".bz2"))
+IMAGE_SUFFIXES = (*FITS_SUFFIXES, ".png", ".jpg", ".jpeg")
+PRODUCTS = ("fibrils", "lines", "measures", "classes")
+_OWN_SUFFIXES = tuple(f".{product}.{extension}" for product in PRODUCTS for extension in ("fits", "png"))
+
+
+@dataclass
+class _Name:
+    """The part of an input's path that names its result."""
+
+    source: Path
+    folders: int
+    keep_suffix: bool = False
+
+    def relative(self) -> Path:
+        name = self.source.name
+        if not self.keep_suffix:
+            suffix = next((suffix for suffix in IMAGE_SUFFIXES if name.lower().endswith(suffix)), "")
+            name = name[: len(name) - len(suffix)]
+        parents = self.source.parent.parts[1:]
+        return Path(*parents[max(len(parents) - self.folders, 0) :], name)
+
+
+def plan_results(
+    inputs: Inputs, output: str | os.PathLike, product: str, suffixes: tuple[str, ...]
+) -> dict[Path, Path]:
+    """Return the absolute path of each input file, with that of its result."""
+    names = _find(inputs, suffixes)
+    output = _absolute(output)
+    if output.name.lower().endswith(FITS_SUFFIXES) and not output.is_dir():
+        return {_only_source(names, output): output}
+    if output.exists() and not output.is_dir():
+        raise NotADirectoryError(f"The output {output} is a file. Give a folder, or a name that ends in .fits.")
+    _keep_apart(names)
+    return {name.source: output / f"{name.relative()}.{product}.fits" for name in names}
+
+
+def picture_path(result: Path, product: str) -> Path:
+    """Return the path of a result's quick-look picture, which is never that of an ordinary input."""
+    return result.with_name(f"{result.stem.removesuffix(f'.{product}')}.{product}.png")
+
+
+def _absolute(path: str | os.PathLike) -> Path:
+    # Links are not followed: results take the names that the user sees.
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+
+
+def _find(inputs: Inputs, suffixes: tuple[str, ...]) -> list[_Name]:
+    names: dict[Path, _Name] = {}
+    for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
+        if not isinstance(given, str | os.PathLike):
+            raise TypeError(f"inputs holds a {type(given).__name__}. Give the paths of files or folders.")
+        path = _absolute(given)
+        if not path.is_dir():
+            names.setdefault(path, _Name(path, 0))
+            continue
+        found = sorted(_search(path, suffixes))
+        if not found:
+            kinds = ", ".join(suffix for suffix in suffixes if suffix.count(".") == 1)
+            raise FileNotFoundError(
+                f"The folder {path} holds no input ({kinds}). Name files of other kinds one by one."
+            )
+        for source in found:
+            names.setdefault(source, _Name(source, len(source.parts) - len(path.parts) - 1))
+    if not names:
+        raise ValueError("inputs is empty. Give at least one file or folder.")
+    return list(names.values())
+
+
+def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:
+    for path in folder.iterdir():
+        name = path.name.lower()
+        if name.startswith("."):
+            continue
+        if path.is_dir():
+            # A link back to a parent would never end.
+            if not folder.resolve().is_relative_to(path.resolve()):
+                yield from _search(path, suffixes)
+        elif name.endswith(suffixes) and not name.endswith(_OWN_SUFFIXES):
+            yield path
+
+
+def _only_source(names: list[_Name], output: Path) -> Path:
+    if len(names) > 1:
+        raise ValueError(f"The output {output} is one file, but there are {len(names)} inputs. Give a folder.")
+    if output.name.lower().endswith((".gz", ".fz", ".bz2")):
+        raise ValueError(f"The output {output} would not be compressed as its name says. End the name in .fits.")
+    if output.resolve() == names[0].source.resolve():
+        raise ValueError(f"The output {output} is the input itself. Give another name.")
+    return names[0].source
+
+
+def _keep_apart(names: list[_Name]) -> None:
+    """Lengthen clashing names, by their folders or else by their suffixes, until all differ."""
+    while True:
+        groups = defaultdict(list)
+        for name in names:
+            groups[name.relative()].append(name)
+        clashes = [group for group in groups.values() if len(group) > 1]
+        if not clashes:
+            return
+        for group in clashes:
+            one_folder = len({name.source.parent.parts[1:] for name in group}) == 1
+            if one_folder and all(name.keep_suffix for name in group):
+                raise ValueError(f"{group[0].source} and {group[1].source} differ only in their drive. Rename one.")
+            for name in group:
+                if one_folder:
+                    name.keep_suffix = True
+                else:
+                    name.folders += 1

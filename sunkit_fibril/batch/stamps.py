@@ -1,0 +1,90 @@
+"""Record inside a result file what it was made from, so that a rerun can tell whether it still holds."""
+
+import functools
+import hashlib
+import os
+import pickle
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+import numpy as np
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from astropy.units import Quantity
+
+_EXTENSION = "BATCH"
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """An input's path, and a digest of its bytes, the options, the model and the program."""
+
+    source: Path
+    digest: str
+
+
+def make_stamp(source: Path, recipe: str) -> Stamp:
+    """Return the stamp that a result made now from ``source`` would carry."""
+    return Stamp(source, digest([file_digest(source), recipe, _program_digest()]))
+
+
+def append_stamp(result: Path, stamp: Stamp) -> None:
+    """Add ``stamp`` as the file's last extension, so that a file cut short loses it."""
+    header = fits.ImageHDU(name=_EXTENSION).header
+    header["SOURCE"] = quote_from_bytes(os.fsencode(stamp.source))
+    header["DIGEST"] = stamp.digest
+    with result.open("r+b") as file:
+        file.seek(0, os.SEEK_END)
+        file.write(header.tostring().encode("ascii"))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_stamp(result: Path) -> Stamp | None:
+    """Return a file's stamp, or None if it is anything but a whole result of a batch run."""
+    try:
+        with warnings.catch_warnings(action="ignore"), result.open("rb") as file:
+            header = fits.getheader(file, _EXTENSION)
+            return Stamp(Path(os.fsdecode(unquote_to_bytes(header["SOURCE"]))), header["DIGEST"])
+    except (OSError, KeyError, ValueError, fits.VerifyError):
+        return None
+
+
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """Return a SHA-256 that differs whenever the options in ``value`` do."""
+    return hashlib.sha256(repr(_plain(value)).encode()).hexdigest()
+
+
+def _plain(value: object) -> object:
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case Mapping():
+            return sorted((key, _plain(item)) for key, item in value.items())
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case Quantity():
+            return [_plain(np.asarray(value)), str(value.unit)]
+        case np.ndarray() if type(value) is np.ndarray and not value.dtype.hasobject:
+            return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        case SkyCoord():
+            return [repr(value.replicate().frame.replicate_without_data()), _plain(value.cartesian.xyz)]
+    # Equal objects may pickle differently, which repeats work; different ones never pickle alike.
+    return hashlib.sha256(pickle.dumps(value)).hexdigest()
+
+
+@functools.cache
+def _program_digest() -> str:
+    """Cover the code and the shipped weights, which change between installs of one version from git."""
+    package = Path(__file__).parent.parent
+    files = sorted([*package.rglob("*.py"), *package.rglob("*.safetensors")])
+    return digest([file_digest(file) for file in files])

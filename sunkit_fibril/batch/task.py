@@ -1,0 +1,115 @@
+"""Bring one input's result file and picture up to date."""
+
+import itertools
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sunkit_fibril._errors import describe
+from sunkit_fibril.batch.naming import picture_path
+from sunkit_fibril.batch.stamps import Stamp, append_stamp, digest, make_stamp, read_stamp
+from sunkit_fibril.io.fits_files import existing_file
+from sunkit_fibril.visualization._saving import save_plot
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to do with every file. ``recipe`` is the digest of all that decides a result, besides the input."""
+
+    product: str
+    read: Callable[[Path], Any]
+    analyse: Callable[[Any], Any]
+    read_result: Callable[[Path], Any]
+    recipe: str
+    plot: bool
+    overwrite: bool
+    uses_torch: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input."""
+
+    kept: bool = False
+    set_aside: Path | None = None
+    failure: str | None = None
+
+
+def process(source: Path, target: Path, job: Job) -> Outcome:
+    """Run ``job`` on one file, and report a failure instead of raising it."""
+    try:
+        return _process(source, target, job)
+    except Exception as error:
+        return Outcome(failure=describe(error))
+
+
+def _process(source: Path, target: Path, job: Job) -> Outcome:
+    stamp = make_stamp(existing_file(source), job.recipe)
+    picture = picture_path(target, job.product)
+    for path in (target, picture):
+        shutil.rmtree(_staging_folder(path), ignore_errors=True)
+
+    if target.exists() and not job.overwrite and _is_current(target, stamp):
+        if job.plot and not picture.exists():
+            with _staged(picture) as draft:
+                save_plot(job.read_result(target), draft)
+        return Outcome(kept=True)
+
+    result = job.analyse(job.read(source))
+    with _staged(target) as draft:
+        result.write(draft)
+        append_stamp(draft, stamp)
+        # The old picture goes first, so that it can never stand beside the new result.
+        if job.overwrite:
+            picture.unlink(missing_ok=True)
+        _set_aside(picture)
+        earlier = None if job.overwrite else _set_aside(target)
+    if job.plot:
+        with _staged(picture) as draft:
+            save_plot(result, draft)
+    return Outcome(set_aside=earlier)
+
+
+def _is_current(target: Path, stamp: Stamp) -> bool:
+    """Return whether ``target`` still holds. Raise if it is not this input's to replace."""
+    remedy = "Choose another output, or pass overwrite=True to replace it."
+    stored = read_stamp(target)
+    if stored is None:
+        raise FileExistsError(f"{target} exists, and is not a whole result of an earlier run. {remedy}")
+    if stored.digest == stamp.digest:
+        return True
+    if stored.source.exists() and not stored.source.samefile(stamp.source):
+        raise FileExistsError(f"{target} is the result of another input, {stored.source}. {remedy}")
+    return False
+
+
+def _staging_folder(path: Path) -> Path:
+    """Name the folder after the file, so that a rerun finds and removes what a killed run left."""
+    return path.with_name(f".partial-{digest(path.name)[:16]}")
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """Yield a draft to build in several steps, which becomes ``path`` once all have succeeded."""
+    folder = _staging_folder(path)
+    draft = folder / secrets.token_hex(8)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        cause = error.__cause__ or error
+        raise OSError(f"Could not write {path}: {getattr(cause, 'strerror', None) or cause}") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _set_aside(path: Path) -> Path | None:
+    if not path.exists():
+        return None
+    names = (path.with_name(f"{path.name}.old{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
