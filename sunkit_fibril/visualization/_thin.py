@@ -1,0 +1,107 @@
+"""Draw one-pixel lines so that they stay visible however large the image is."""
+
+from typing import Any
+
+import numpy as np
+from astropy.visualization.wcsaxes import WCSAxes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.cm import ScalarMappable
+from matplotlib.image import AxesImage
+from numpy.typing import NDArray
+from scipy import ndimage
+from sunpy.map import GenericMap
+
+from sunkit_fibril.io.maps import missing_pixels
+from sunkit_fibril.visualization._axes import dress_sky_axes, same_projection, show_map
+
+# Lines of one colour are drawn as one artist, which is many times faster than a colour for each segment.
+_COLOUR_LEVELS = 90
+_PIXELS_FOR_LIMITS = 100_000
+
+
+def show_background(image: GenericMap, axes: WCSAxes, *, title: str, dim: bool) -> None:
+    """Draw an image in grey, darker if coloured lines are to stand out on it."""
+    step = int(np.sqrt(image.data.size / _PIXELS_FOR_LIMITS)) + 1
+    sample = np.asarray(image.data)[::step, ::step][~missing_pixels(image)[::step, ::step]].astype(float)
+    # Flat padding and blank sky would take up the scale.
+    inner = sample[sample > sample.min(initial=np.inf)]
+    low, high = np.percentile(inner, [0.3, 99.7]) if inner.size else (0.0, 1.0)
+    top = low + (high - low) * (1.7 if dim else 1)
+    show_map(image, axes, title=title, bar=False, cmap="gray", vmin=low, vmax=top, interpolation="auto")
+
+
+def show_ground(smap: GenericMap, image: GenericMap | None, axes: WCSAxes, *, title: str) -> None:
+    """Prepare a panel for the pixels of ``smap``: with ``image``, with what it already shows, or in dark grey."""
+    if not axes.has_data():
+        corners = to_panel(smap, axes, *(np.array([[0, 0, 1, 1], [0, 1, 0, 1]]).T * smap.data.shape[::-1] - 0.5).T)
+        axes.set(xlim=(corners[0].min(), corners[0].max()), ylim=(corners[1].min(), corners[1].max()), facecolor="0.3")
+        dress_sky_axes(axes, title)
+    if image is not None:
+        show_background(image, axes, title=title, dim=True)
+
+
+def to_panel(smap: GenericMap, axes: WCSAxes, x: NDArray, y: NDArray) -> NDArray[np.float64]:
+    """Return the panel's own (x, y) for pixels of a Map."""
+    pixels = np.column_stack([x, y]).astype(float)
+    if len(pixels) == 0 or same_projection(axes, smap.wcs):
+        return pixels.T
+    return (axes.get_transform(smap.wcs) - axes.transData).transform(pixels).T
+
+
+def line_width(axes: WCSAxes) -> float:
+    """Return about a pixel and a half of the image, in points, but never too fine to print."""
+    points_per_pixel = axes.bbox.width / axes.figure.dpi * 72 / np.ptp(axes.get_xlim())
+    return float(np.clip(1.5 * points_per_pixel, 0.45, 1.5))
+
+
+def draw_curves(axes: WCSAxes, points: NDArray, labels: NDArray, **style: Any) -> None:
+    """Join the (x, y) ``points`` that follow each other under one label."""
+    broken = np.insert(points, np.flatnonzero(np.diff(labels)) + 1, np.nan, axis=1)
+    axes.plot(*broken, scalex=False, scaley=False, **{"linewidth": line_width(axes), **style})
+
+
+def draw_coloured_curves(
+    axes: WCSAxes, points: NDArray, labels: NDArray, values: NDArray, colours: ScalarMappable
+) -> None:
+    """Draw as `draw_curves` does, in the colour of each point's value."""
+    joined = np.r_[np.diff(labels) == 0, False][: len(labels)]
+    for colour, starts in _by_colour(np.where(joined, values, np.nan), colours):
+        ends = np.union1d(starts, starts + 1)
+        runs = np.cumsum(~np.isin(ends - 1, starts))
+        draw_curves(axes, points[:, ends], runs, color=colour, solid_capstyle="round")
+
+
+def draw_pixels(axes: WCSAxes, smap: GenericMap, values: NDArray, colours: ScalarMappable) -> None:
+    """Draw a dot for each finite one of ``values``, an image on the grid of ``smap``."""
+    y, x = np.nonzero(np.isfinite(values))
+    points = to_panel(smap, axes, x, y)
+    style = {"markersize": 1.3 * line_width(axes), "markeredgewidth": 0, "scalex": False, "scaley": False}
+    for colour, index in _by_colour(values[y, x], colours):
+        axes.plot(*points[:, index], "s", color=colour, rasterized=True, **style)
+
+
+def _by_colour(values: NDArray, colours: ScalarMappable) -> list[tuple[Any, NDArray[np.intp]]]:
+    known = np.flatnonzero(np.isfinite(values))
+    if known.size == 0:
+        return []
+    shares = np.clip(np.ma.getdata(colours.norm(values[known])), 0, 1 - 1e-6)
+    levels = (shares * _COLOUR_LEVELS).astype(int)
+    return [(colours.cmap((level + 0.5) / _COLOUR_LEVELS), known[levels == level]) for level in np.unique(levels)]
+
+
+class PeakImage(AxesImage):
+    """An image that, when shrunk, shows the largest value under each dot of the screen instead of the mean."""
+
+    def __init__(self, axes: WCSAxes, data: NDArray[np.floating], **style: Any) -> None:
+        super().__init__(axes, origin="lower", interpolation="nearest", **style)
+        self._full = np.where(np.isfinite(data), data, -np.inf)
+        self.set_data(data)
+        axes.add_image(self)
+        self.set_extent(self.get_extent())
+
+    def draw(self, renderer: RendererBase) -> None:
+        """Widen the peaks to suit the present zoom and resolution, and draw."""
+        dots = self.axes.bbox.size * renderer.get_image_magnification()
+        sizes = np.ceil(np.abs(self.axes.viewLim.size) / dots - 0.05).clip(1).astype(int)
+        self.set_data(ndimage.maximum_filter(self._full, sizes[::-1]))
+        super().draw(renderer)

@@ -1,0 +1,239 @@
+"""Plots of traced fibrils. Each returns its figure; give ``axes`` to draw on your own WCSAxes."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import astropy.units as u
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, LogNorm, Normalize
+from matplotlib.figure import Figure, SubFigure
+from numpy.typing import ArrayLike, NDArray
+from sunpy.map import GenericMap
+
+from sunkit_fibril.fibrils.metrics import angle_difference
+from sunkit_fibril.visualization import _thin
+from sunkit_fibril.visualization._axes import (
+    add_colour_bar,
+    dress_sky_axes,
+    same_projection,
+    show_map,
+    sky_axes,
+    sky_panels,
+    with_unit,
+)
+from sunkit_fibril.visualization.colours import ORIENTATION
+
+if TYPE_CHECKING:
+    from sunkit_fibril.fibrils.result import FibrilTracing
+
+__all__ = ["plot_angle_comparison", "plot_fibrils", "plot_orientation", "plot_tracing", "plot_uncertainty"]
+
+_ANGLE_TICKS = np.arange(0, 181, 45)
+
+
+def plot_tracing(tracing: "FibrilTracing", *, figure: Figure | SubFigure | None = None) -> Figure:
+    """
+    Show the fibrils over the image, their orientation, and both uncertainties.
+
+    Parameters
+    ----------
+    tracing : `~sunkit_fibril.FibrilTracing`
+        The fibrils.
+    figure : `~matplotlib.figure.Figure` or `~matplotlib.figure.SubFigure`, optional
+        An empty figure to draw in.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(96, 96)).image, method="threshold")
+    >>> plt.close(plot_tracing(tracing))
+    """
+    whole, panels = sky_panels(tracing.image, 4, figure=figure)
+    plot_fibrils(tracing, axes=panels[0])
+    plot_orientation(tracing, axes=panels[1])
+    plot_uncertainty(tracing, "aleatoric", axes=panels[2])
+    plot_uncertainty(tracing, "epistemic", axes=panels[3])
+    return whole
+
+
+def plot_fibrils(
+    tracing: "FibrilTracing",
+    values: ArrayLike | None = None,
+    *,
+    axes: Axes | None = None,
+    background: GenericMap | None = None,
+    label: str = "",
+    cmap: str | Colormap = "plasma",
+    norm: Normalize | None = None,
+    **style: Any,
+) -> Figure:
+    """
+    Draw the centre lines over an image.
+
+    Parameters
+    ----------
+    tracing : `~sunkit_fibril.FibrilTracing`
+        The fibrils.
+    values : array-like or `~astropy.units.Quantity`, optional
+        One for each row of the catalog, to colour the fibrils by. Those with NaN are left out.
+    axes : `~astropy.visualization.wcsaxes.WCSAxes`, optional
+        Where to draw. If it already shows an image, on any grid, only the lines are added.
+    background : `~sunpy.map.GenericMap`, optional
+        Shown in its own colours, in place of the traced image.
+    label, cmap, norm : optional
+        The name and the colours of ``values``.
+    **style
+        For the lines, if there are no ``values``: ``color``, ``linewidth`` and so on.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(96, 96)).image, method="threshold")
+    >>> plt.close(plot_fibrils(tracing, tracing.catalog["length"], label="Length"))
+    """
+    if values is not None and np.shape(values) != (len(tracing.catalog),):
+        raise ValueError(
+            f"values has shape {np.shape(values)}; give one for each of the {len(tracing.catalog)} fibrils."
+        )
+    figure, panel = sky_axes(tracing.image if background is None else background, axes)
+    title = f"{len(tracing.catalog)} fibril{'' if len(tracing.catalog) == 1 else 's'}"
+    if background is not None:
+        show_map(background, panel, title=title, label=background.meta.get("btype"), bar=values is None)
+    elif not panel.has_data():
+        _thin.show_background(tracing.image, panel, title=title, dim=values is not None)
+    points, labels = _points(tracing, panel)
+    if values is None:
+        _thin.draw_curves(panel, points, labels, **{"color": "#ff3b30", **style})
+        return figure
+    quantity = u.Quantity(values, dtype=float)
+    colours = ScalarMappable(norm, cmap)
+    colours.set_array(quantity.value[np.isfinite(quantity)])
+    colours.autoscale_None()
+    add_colour_bar(colours, panel, with_unit(label, quantity.unit))
+    _thin.draw_coloured_curves(
+        panel, points, labels, quantity.value[np.searchsorted(tracing.catalog["label"], labels)], colours
+    )
+    return figure
+
+
+def plot_orientation(tracing: "FibrilTracing", *, axes: Axes | None = None) -> Figure:
+    """
+    Draw the centre lines in the colour of their angle on the sky, counter-clockwise from solar west.
+
+    Parameters
+    ----------
+    tracing, axes
+        As for `plot_fibrils`.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(96, 96)).image, method="threshold")
+    >>> plt.close(plot_orientation(tracing))
+    """
+    figure, panel = sky_axes(tracing.image, axes)
+    if not panel.has_data():
+        _thin.show_background(tracing.image, panel, title="Orientation", dim=True)
+    colours = ScalarMappable(Normalize(0, 180), ORIENTATION)
+    _thin.draw_coloured_curves(panel, *_points(tracing, panel), tracing.points["orientation"].to_value(u.deg), colours)
+    add_colour_bar(colours, panel, "Angle from solar west [deg]", ticks=_ANGLE_TICKS)
+    return figure
+
+
+def plot_uncertainty(
+    tracing: "FibrilTracing", kind: Literal["aleatoric", "epistemic"], *, axes: Axes | None = None
+) -> Figure:
+    """
+    Show one part of the variance of the probability.
+
+    Where a dot of the figure covers several pixels it shows the largest, so that thin features do not fade.
+
+    Parameters
+    ----------
+    tracing, axes
+        As for `plot_fibrils`.
+    kind : {"aleatoric", "epistemic"}
+        The part that comes from the data, or that from the model.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(96, 96)).image, method="threshold")
+    >>> plt.close(plot_uncertainty(tracing, "aleatoric"))
+    """
+    if kind not in ("aleatoric", "epistemic"):
+        raise ValueError(f"kind is {kind!r}; choose 'aleatoric' or 'epistemic'.")
+    smap = getattr(tracing, kind)
+    figure, panel = sky_axes(smap, axes)
+    title = {"aleatoric": "Aleatoric (data) uncertainty", "epistemic": "Epistemic (model) uncertainty"}[kind]
+    largest = float(np.max(smap.data, where=np.isfinite(smap.data), initial=0))
+    style: dict[str, Any] = {"cmap": smap.plot_settings["cmap"], "norm": Normalize(0, largest or 0.25)}
+    if same_projection(panel, smap.wcs):
+        image = _thin.PeakImage(panel, smap.data, **style)
+        dress_sky_axes(panel, title)
+        add_colour_bar(image, panel, "Variance")
+    else:
+        show_map(smap, panel, title=title, label="Variance", **style)
+    return figure
+
+
+def plot_angle_comparison(
+    first: GenericMap,
+    second: GenericMap,
+    *,
+    names: tuple[str, str] = ("First", "Second"),
+    image: GenericMap | None = None,
+) -> Figure:
+    """
+    Compare two sets of orientations on the pixels that they share, as in figure 6 of Jiang et al. (2021).
+
+    One panel is their 2-D histogram, in bins of 2 deg, and the other maps the acute angle between them.
+
+    Parameters
+    ----------
+    first, second : `~sunpy.map.GenericMap`
+        Orientations on one grid.
+    names : pair of str, optional
+        What to call them.
+    image : `~sunpy.map.GenericMap`, optional
+        Shown under the differences.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> scene = sf.data.simulate_fibrils(shape=(96, 96))
+    >>> tracing = sf.trace_fibrils(scene.image, method="threshold")
+    >>> plt.close(plot_angle_comparison(tracing.orientation, scene.orientation, names=("Traced", "True")))
+    """
+    difference = angle_difference(first, second).to_value(u.deg)
+    common = np.isfinite(difference)
+    if not common.any():
+        raise ValueError("first and second have no pixel with an angle in common, so there is nothing to compare.")
+    figure, (place, panel) = sky_panels(first, 2)
+    axes = figure.add_axes(place.get_position().bounds)
+    place.remove()
+
+    angles = [smap.quantity[common].to_value(u.deg) % 180 for smap in (first, second)]
+    counts = np.histogram2d(angles[1], angles[0], bins=90, range=[(0, 180), (0, 180)])[0]
+    histogram = axes.imshow(counts, origin="lower", extent=(0, 180, 0, 180), norm=LogNorm(1, max(counts.max(), 10)))
+    axes.set(xlabel=f"{names[0]} [deg]", ylabel=f"{names[1]} [deg]", xticks=_ANGLE_TICKS, yticks=_ANGLE_TICKS)
+    axes.set_title(f"{np.count_nonzero(common)} common pixels", fontsize="medium")
+    add_colour_bar(histogram, axes, "Pixels")
+
+    title = f"Median difference {np.median(difference[common]):.1f} deg"
+    _thin.show_ground(first, image, panel, title=title)
+    colours = ScalarMappable(Normalize(0, min(90, max(5, np.percentile(difference[common], 99)))), "cool")
+    _thin.draw_pixels(panel, first, difference, colours)
+    add_colour_bar(colours, panel, "Acute angle [deg]", extend="max" if colours.get_clim()[1] < 90 else "neither")
+    return figure
+
+
+def _points(tracing: "FibrilTracing", axes: Any) -> tuple[NDArray[np.float64], NDArray[np.integer]]:
+    x, y = (tracing.points[name].to_value(u.pix) for name in "xy")
+    return _thin.to_panel(tracing.image, axes, x, y), np.asarray(tracing.points["label"])
