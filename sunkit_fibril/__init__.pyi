@@ -1,4 +1,7 @@
+from . import analysis as analysis
 from . import data as data
+from . import net as net
+from .analysis.shear import shear_angle as shear_angle
 from .batch.jobs import fit_files as fit_files
 from .batch.jobs import segment_files as segment_files
 from .batch.jobs import trace_files as trace_files

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sunpy.coordinates import HeliographicStonyhurst, Helioprojective
 from sunpy.map import GenericMap, make_fitswcs_header
 
-from sunkit_fibril._angles import axial_direction
+from sunkit_fibril._angles import axial, axial_direction
 from sunkit_fibril._quantities import positive_value, to_value
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.data._layouts import Fibril, along_field, apart, make_region
@@ -81,14 +81,14 @@ class FibrilScene:
     @cached_property
     def labels(self) -> GenericMap:
         """The label of each fibril on its one-pixel-wide true centre line, and 0 elsewhere."""
-        return self._to_map(self._draw(self.points["label"], 0), "True fibrils", "nipy_spectral")
+        labels = np.nan_to_num(self._draw(self.points["label"])).astype(np.int32)
+        return self._to_map(labels, "True fibrils", "nipy_spectral")
 
     @cached_property
     def orientation(self) -> GenericMap:
         """The true orientation on the centre lines, and NaN elsewhere."""
-        return self._to_map(
-            self._draw(self.points["orientation"].value, np.nan), "True orientation", ORIENTATION, u.deg
-        )
+        angles = axial(self._draw(np.unwrap(self.points["orientation"].value, period=180)))
+        return self._to_map(angles, "True orientation", ORIENTATION, u.deg)
 
     def magnetic_field(self) -> tuple[GenericMap, GenericMap, GenericMap]:
         """
@@ -145,9 +145,11 @@ class FibrilScene:
             )
         )
 
-    def _draw(self, values: NDArray, fill: float) -> NDArray:
+    def _draw(self, values: NDArray) -> NDArray[np.float64]:
         """Mark the nearest pixel wherever a line crosses a row or a column, which gives a thin, unbroken line."""
-        image = np.full(self._camera.shape, fill, dtype=values.dtype)
+        image = np.full(self._camera.shape, np.nan)
+        if len(values) == 0:
+            return image
         label, pixels = np.asarray(self.points["label"]), np.array([self.points[axis].value for axis in "xy"])
         joined = (np.diff(label) == 0) & (np.diff(self.points["distance"].value) < self._sky.cell / 4)
         start, step = pixels[:, :-1][:, joined], np.diff(pixels)[:, joined]
@@ -158,7 +160,7 @@ class FibrilScene:
                 crosses = line < highest
                 share = (line - first)[crosses] / stride[crosses]
                 x, y = np.round(start[:, crosses] + share * step[:, crosses]).astype(int)
-                image[y, x] = values[:-1][joined][crosses]
+                image[y, x] = np.interp(np.flatnonzero(joined)[crosses] + share, np.arange(len(values)), values)
         return image
 
     @cached_property

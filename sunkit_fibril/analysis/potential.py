@@ -1,0 +1,170 @@
+"""The potential field of a line-of-sight magnetogram, by the Fourier method."""
+
+from dataclasses import dataclass
+
+import astropy.units as u
+import numpy as np
+from matplotlib.colors import CenteredNorm
+from numpy.typing import NDArray
+from scipy import fft
+from sunpy.map import GenericMap
+
+from sunkit_fibril._quantities import positive_value
+from sunkit_fibril._threads import thread_count
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.motion import to_sky
+from sunkit_fibril.analysis._lookup import gauss_per_unit, values_of
+
+__all__ = ["potential_field"]
+
+# Heliocentric degrees from the middle of a patch to its corners, beyond which a plane is no model of it.
+_WIDEST = 20
+# At this height, in pixels, the field of one pixel is smooth enough to sample without aliasing.
+_SMOOTH_HEIGHT = 3
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """The plane that touches the Sun at a patch, in arcsec along west, north and the line of sight."""
+
+    normal: NDArray[np.float64]
+    #: The step of a column, and the step of a row.
+    steps: NDArray[np.float64]
+
+
+def potential_field(
+    b_los: GenericMap, *, height: u.Quantity = 0 * u.km, max_angle: u.Quantity = 30 * u.deg
+) -> tuple[GenericMap, GenericMap]:
+    """
+    Return the plane-of-sky components of the current-free field that fits a line-of-sight magnetogram.
+
+    The surface is the plane that touches the Sun at the middle of the patch, seen at its true slant. There
+    is taken to be no flux outside the patch, so it should hold the whole active region with a margin.
+
+    Parameters
+    ----------
+    b_los : `~sunpy.map.GenericMap`
+        A patch of a helioprojective magnetogram with its pointing and unit, positive towards the observer.
+        Missing pixels count as free of flux, and are NaN in the result.
+    height : `~astropy.units.Quantity`, optional
+        The height above the magnetogram at which each line of sight takes the field.
+    max_angle : `~astropy.units.Quantity`, optional
+        The greatest heliocentric angle between the middle of the patch and disk centre.
+
+    Returns
+    -------
+    b_west, b_north : `~sunpy.map.GenericMap`
+        In gauss, on the grid of ``b_los``, ready for `shear_angle`.
+
+    Examples
+    --------
+    >>> from sunkit_fibril.data import simulate_fibrils
+    >>> *_, b_los = simulate_fibrils(shape=(96, 96)).magnetic_field()
+    >>> b_west, b_north = potential_field(b_los)
+    >>> bool(b_west.data[48, 56] > 0 > b_west.data[48, 40])  # away from the spot
+    True
+    """
+    scale = gauss_per_unit(b_los, "b_los")
+    grid = SkyGrid.from_map(b_los, name="b_los")
+    metres = positive_value(height, u.m, "height", allow_zero=True)
+    plane = _tangent_plane(grid, positive_value(max_angle, u.deg, "max_angle"))
+    field = values_of(b_los) * scale
+    missing = np.isnan(field)
+    if missing.all():
+        raise ValueError("b_los has no valid pixels: all are NaN or masked. Check the file or the cut.")
+    field[missing] = 0
+
+    arcsec = (metres / grid.cards["DSUN_OBS"] * u.rad).to_value(u.arcsec)
+    west, north = (np.where(missing, np.nan, part) for part in _transverse(field.astype(np.float32), plane, arcsec))
+    limit = float(np.nanmax(np.hypot(west, north))) or 1.0
+    b_west, b_north = (
+        grid.to_map(
+            part,
+            name=f"Potential field, {name}",
+            unit=u.G,
+            cmap="RdBu_r",
+            norm=CenteredNorm(0, limit),
+            provenance={"HEIGHT": metres / 1e3},
+        )
+        for name, part in (("west", west), ("north", north))
+    )
+    return b_west, b_north
+
+
+def _tangent_plane(grid: SkyGrid, max_angle: float) -> _Plane:
+    if not grid.has_pointing:
+        raise ValueError(
+            "b_los has no pointing, so its slant to the line of sight is unknown. "
+            "Give it one with make_map(array, scale=..., center=..., date=...)."
+        )
+    last_row, last_column = np.subtract(grid.shape, 1)
+    # The middle of the patch, then its corners.
+    disk = to_sky(grid, last_column * np.array([0.5, 0, 1, 0, 1]), last_row * np.array([0.5, 0, 0, 1, 1]))
+    disk /= grid.cards["RSUN_OBS"]
+    normals = np.array([disk.real, disk.imag, np.sqrt(np.clip(1 - np.abs(disk) ** 2, 0, None))]).T
+    slant = np.degrees(np.arccos(normals[0, 2]))
+    if slant > max_angle or abs(disk[0]) >= 1:
+        raise ValueError(
+            f"b_los is {slant:.0f} deg from disk centre, over max_angle = {max_angle:g} deg: there the line-of-sight "
+            "field no longer fixes the potential field. Use a day nearer the central meridian, or a vector magnetogram."
+        )
+    if np.abs(disk).max() >= 1 or (normals @ normals[0]).min() < np.cos(np.radians(_WIDEST)):
+        raise ValueError(
+            f"b_los reaches more than {_WIDEST} deg over the Sun from its middle, too far to treat it as flat. "
+            "Cut out the active region with b_los.submap(...)."
+        )
+    depths = -normals[0, :2] @ grid.pixel_matrix / normals[0, 2]
+    return _Plane(normals[0], np.vstack([grid.pixel_matrix, depths]).T)
+
+
+def _transverse(field: NDArray[np.float32], plane: _Plane, height: float) -> list[NDArray[np.float32]]:
+    """
+    Return the west and north components at ``height``.
+
+    A plain Fourier solution repeats the patch for ever, and those copies bend the field. So the far-reaching
+    part, the field a little higher up, is convolved in real space, and only the short-range rest is spectral.
+    """
+    padded = tuple(fft.next_fast_len(2 * length, real=True) for length in field.shape)
+    workers = thread_count()
+    near = height / plane.normal[2]
+    far = near + _SMOOTH_HEIGHT * np.linalg.norm(plane.steps, axis=1).max() / plane.normal[2]
+    spectrum = fft.rfft2(field, padded, workers=workers)
+    components = []
+    for rest, kernel in zip(_short_range(padded, plane, near, far), _long_range(padded, plane, far), strict=True):
+        transfer = rest + fft.rfft2(kernel, workers=workers)
+        components.append(fft.irfft2(spectrum * transfer, padded, workers=workers)[: field.shape[0], : field.shape[1]])
+    return components
+
+
+def _on_grid(along_row: NDArray, up_column: NDArray, steps: NDArray) -> NDArray[np.float32]:
+    """Return the three components of ``along_row * steps[0] + up_column * steps[1]`` as images."""
+    first, second = (
+        np.outer(step, axis).astype(np.float32) for step, axis in zip(steps, (along_row, up_column), strict=True)
+    )
+    return first[:, np.newaxis, :] + second[:, :, np.newaxis]
+
+
+def _short_range(shape: tuple[int, ...], plane: _Plane, near: float, far: float) -> NDArray[np.complex64]:
+    """Return the transfer functions to the transverse field at ``near``, less those to the field at ``far``."""
+    wave = _on_grid(fft.rfftfreq(shape[1]), fft.fftfreq(shape[0]), 2 * np.pi * np.linalg.pinv(plane.steps).T)
+    # A mode exp(i k.r - |k| z) of the potential has its field along this vector.
+    along = np.sqrt((wave**2).sum(axis=0)) * plane.normal.astype(np.float32)[:, np.newaxis, np.newaxis] - 1j * wave
+    decay = np.exp(-np.float32(near) * along[2]) - np.exp(-np.float32(far) * along[2])
+    along[2, 0, 0] = 1
+    return along[:2] * (decay / along[2])
+
+
+def _long_range(shape: tuple[int, ...], plane: _Plane, far: float) -> list[NDArray[np.float32]]:
+    """
+    Return the transverse field of one pixel, ``far`` along the line of sight from the plane.
+
+    Its potential is (z / r + mu) / (r + r_los) / (2 pi), which is 1 / (2 pi r) at disk centre.
+    """
+    west, north, depth = _on_grid(fft.fftfreq(shape[1]) * shape[1], fft.fftfreq(shape[0]) * shape[0], plane.steps)
+    normal, area = plane.normal.tolist(), float(np.linalg.norm(np.cross(*plane.steps)))
+    depth += far
+    z = float(far) * normal[2]
+    r = np.sqrt(west**2 + north**2 + depth**2)
+    common = area / (2 * np.pi) / (r * (r + depth))
+    radial = (z / r + normal[2]) / (r + depth) + z / r**2
+    return [common * (radial * offset - tilt) for offset, tilt in ((west, normal[0]), (north, normal[1]))]

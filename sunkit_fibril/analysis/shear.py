@@ -1,0 +1,115 @@
+"""The angle between fibrils and the transverse magnetic field."""
+
+import astropy.units as u
+import numpy as np
+from matplotlib.colors import Normalize
+from sunpy.map import GenericMap
+
+from sunkit_fibril._angles import axial_difference, axial_direction
+from sunkit_fibril._quantities import positive_value
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.analysis._field import transverse_field
+from sunkit_fibril.analysis._lookup import degrees_of
+from sunkit_fibril.visualization.colours import SHEAR
+
+__all__ = ["shear_angle", "shear_error"]
+
+
+def shear_angle(
+    orientation: GenericMap, b_west: GenericMap, b_north: GenericMap, *, min_field: u.Quantity | None = None
+) -> GenericMap:
+    """
+    Return the fibril direction minus the direction of the transverse magnetic field.
+
+    Parameters
+    ----------
+    orientation : `~sunpy.map.GenericMap`
+        Angles on the sky: ``tracing.orientation``, or the first Map of `~sunkit_fibril.analysis.dense_orientation`.
+    b_west, b_north : `~sunpy.map.GenericMap`
+        The field in the plane of the sky, with a unit, on any grid. The components point to solar west and
+        solar north, not along the grid's own axes. The 180 degree ambiguity need not be resolved. They are
+        matched to ``orientation`` on the rotating Sun, and refused if it is seen from over 2 deg further round.
+    min_field : `~astropy.units.Quantity`, optional
+        The field strength up to which there is no direction. By default, three times the pixel-to-pixel noise of
+        the field under the fibrils, and at least 1% of its strong values. The header's ``MINFIELD`` has it in gauss.
+
+    Returns
+    -------
+    `~sunpy.map.GenericMap`
+        In (-90, 90] deg on the grid of ``orientation``, positive where the fibril lies counter-clockwise from
+        the field. NaN off the fibrils, outside the field's Maps, and where the field is too weak.
+
+    Examples
+    --------
+    >>> import astropy.units as u
+    >>> import numpy as np
+    >>> from sunkit_fibril.data import simulate_fibrils
+    >>> scene = simulate_fibrils(shape=(128, 128), shear=20 * u.deg)
+    >>> b_west, b_north, _ = scene.magnetic_field()
+    >>> shear = shear_angle(scene.orientation, b_west, b_north)
+    >>> round(np.nanmedian(shear.data))
+    20
+    """
+    angles = degrees_of(orientation, "orientation")
+    where = np.isfinite(angles)
+    field = transverse_field(b_west, b_north, orientation, where, min_field=min_field, target_name="orientation")
+    shear = axial_difference(angles[where], axial_direction(field.vectors.real, field.vectors.imag))
+    # Narrowing to float32 can round up to the excluded end.
+    shear = shear.astype(angles.dtype)
+    angles[where] = np.where(shear == -90, 90, shear)
+    return SkyGrid.from_map(orientation, name="orientation").to_map(
+        angles, name="Shear", unit=u.deg, cmap=SHEAR, norm=Normalize(-90, 90), provenance={"MINFIELD": field.threshold}
+    )
+
+
+def shear_error(
+    orientation_error: GenericMap,
+    b_west: GenericMap,
+    b_north: GenericMap,
+    *,
+    field_error: u.Quantity | None = None,
+    min_field: u.Quantity | None = None,
+) -> GenericMap:
+    """
+    Return the standard error of `shear_angle`: those of the fibril and of the field's direction, in quadrature.
+
+    Parameters
+    ----------
+    orientation_error : `~sunpy.map.GenericMap`
+        Such as ``tracing.orientation_error``.
+    b_west, b_north, min_field
+        As for `shear_angle`.
+    field_error : `~astropy.units.Quantity`, optional
+        The standard error of each component. By default their pixel-to-pixel noise, which knows nothing of
+        systematic errors, nor of noise that was smoothed. The header's ``FIELDERR`` has it in gauss.
+
+    Returns
+    -------
+    `~sunpy.map.GenericMap`
+        In deg, and NaN wherever the shear is.
+
+    Examples
+    --------
+    >>> import astropy.units as u
+    >>> import numpy as np
+    >>> import sunkit_fibril as sf
+    >>> def uniform(value):
+    ...     return sf.make_map(np.ones((8, 8)) * value, scale=0.1 * u.arcsec / u.pix)
+    >>> error = shear_error(uniform(1 * u.deg), uniform(600 * u.G), uniform(800 * u.G), field_error=50 * u.G)
+    >>> round(float(error.data[0, 0]), 1)
+    3.0
+    """
+    errors = degrees_of(orientation_error, "orientation_error")
+    where = np.isfinite(errors)
+    field = transverse_field(
+        b_west, b_north, orientation_error, where, min_field=min_field, target_name="orientation_error"
+    )
+    noise = field.noise if field_error is None else positive_value(field_error, u.G, "field_error", allow_zero=True)
+    errors[where] = np.hypot(errors[where], np.degrees(noise / np.abs(field.vectors)))
+    return SkyGrid.from_map(orientation_error, name="orientation_error").to_map(
+        errors,
+        name="Shear error",
+        unit=u.deg,
+        cmap="viridis",
+        provenance={"MINFIELD": field.threshold, "FIELDERR": noise},
+    )
