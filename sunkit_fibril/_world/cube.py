@@ -1,5 +1,7 @@
 """Turn an NDCube, however it is ordered and stored, into blocks of plain spectra."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +19,7 @@ from sunkit_fibril._world.cube_fill import Fill
 from sunkit_fibril._world.cube_sky import find_image_axes, sky_grid
 from sunkit_fibril._world.cube_storage import is_lazy, load, release_pages
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.io.cube_wcs import SHIFT_KEY
 from sunkit_fibril.io.limits import check_cube_size
 
 Output = TypeVar("Output")
@@ -27,6 +30,8 @@ _SLAB_VALUES = 2**25
 _ROWS_EXAMINED_FOR_FILL = 16
 # Uncertainty to this power is a standard deviation.
 _UNCERTAINTY_POWERS = {StdDevUncertainty: 1.0, VarianceUncertainty: 0.5, InverseVariance: -0.5}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,7 @@ class Spectra:
     _arrays: dict[str, Any]
     _uncertainty_form: tuple[float, float]
     _shifting_wcs: Any
+    _cavity_errors: Any
     _known_fill: Fill | None = None
     _first_row: int = 0
 
@@ -99,6 +105,10 @@ class Spectra:
 
     def wavelength_shifts(self) -> np.ndarray | None:
         """Return the image of how far each pixel's wavelengths lie above `wavelengths`, if any do."""
+        if self._cavity_errors is not None:
+            if self._cavity_errors.size == math.prod(self.grid.shape):
+                return np.nan_to_num(load(self._cavity_errors)).reshape(self.grid.shape)
+            log.warning("The cavity errors did not follow the cube when it was rebinned, so velocities include them.")
         if self._shifting_wcs is None:
             return None
         middle = len(self.order) // 2
@@ -201,6 +211,7 @@ def unpack_cube(cube: NDCube) -> Spectra:
         _arrays=arrays,
         _uncertainty_form=form,
         _shifting_wcs=spectral.wcs,
+        _cavity_errors=(cube.meta or {}).get(SHIFT_KEY),
     )
 
 

@@ -70,6 +70,11 @@ def find_spectral_axis(cube: NDCube) -> SpectralAxis:
             f"cube has wavelengths that are not positive and finite: {found.wavelengths} Angstrom. Give absolute "
             "wavelengths, not offsets, with make_cube(array, wavelengths, scale=...) or read_cube(path, wavelengths=...)."
         )
+    if found.wavelengths.max() > 1e9:
+        raise ValueError(
+            f"cube has wavelengths of {found.wavelengths.max() * 1e-10:.6g} m, which is what FITS assumes without a "
+            "CUNIT. Set the unit in its WCS, or use read_cube(path, wavelengths=...)."
+        )
     return found
 
 

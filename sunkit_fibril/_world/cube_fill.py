@@ -50,7 +50,7 @@ def _find_floor(spectra: np.ndarray) -> float:
         faint = positive[len(positive) // 200]
         next_level = positive[min(np.searchsorted(positive, faint, side="right"), len(positive) - 1)]
         # Photon counts and noise about zero come close to it; a bright chromosphere never does.
-        if faint > 0.01 * positive[len(positive) // 2] and faint > 2.5 * (next_level - faint):
+        if faint > 0.03 * positive[len(positive) // 2] and faint > 2.5 * (next_level - faint):
             return 0.0
     # Resampling smears the fill of IRIS, so it is cut off as near to zero as the noise allows.
     marked = np.count_nonzero(np.abs(spectra - IRIS_FILL) < 1.5)

@@ -10,20 +10,17 @@ from ndcube import NDCube
 
 from sunkit_fibril._threads import spans
 from sunkit_fibril._world.cube import Spectra
-
-# Larger cubes are computed only where and when they are looked at.
-_EAGER_VALUES = 2**25
-_CHUNK_VALUES = 2**22
+from sunkit_fibril.io.cube_arrays import CHUNK_VALUES, EAGER_VALUES
 
 
 def assemble(compute: Callable[[slice], np.ndarray], shape: tuple[int, int, int], *, lazy: bool) -> Any:
     """Join the float32 blocks (wavelength, pixel) that ``compute`` gives for rows, as a Dask array if large or ``lazy``."""
-    blocks = spans(shape[1], max(1, _CHUNK_VALUES // (shape[0] * shape[2])))
+    blocks = spans(shape[1], max(1, CHUNK_VALUES // (shape[0] * shape[2])))
 
     def chunk(block_id: tuple[int, ...]) -> np.ndarray:
         return compute(blocks[block_id[1]]).reshape(shape[0], -1, shape[2])
 
-    if not lazy and math.prod(shape) <= _EAGER_VALUES:
+    if not lazy and math.prod(shape) <= EAGER_VALUES:
         return np.concatenate([chunk((0, index)) for index in range(len(blocks))], axis=1)
 
     import dask.array

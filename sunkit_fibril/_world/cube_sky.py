@@ -39,19 +39,22 @@ def find_image_axes(cube: NDCube, spectral_axis: int) -> tuple[int, int]:
         )
     if len(others) == 2:
         return others[0], others[1]
-    # A lookup table ties the sky to every axis, so the image axes are found by trying them.
-    corner = _degrees(wcs, [0] * len(shape))
-    ends = {axis: [length - 1 or 0.4 if other == axis else 0 for other, length in enumerate(shape)] for axis in others}
-    step = {axis: np.abs((_degrees(wcs, end) - corner + 180) % 360 - 180).max() for axis, end in ends.items()}
-    rows, columns = sorted(sorted(others, key=lambda axis: np.nan_to_num(step[axis]))[-2:])
-    extra = [axis for axis in others if axis not in (rows, columns)]
+    # A lookup table ties every world axis to every array axis, so what each one changes is found by trying it.
+    start = world_values(wcs, [0] * len(shape))
+    changed = {}
+    for axis in others:
+        end = world_values(wcs, [length - 1 or 0.4 if other == axis else 0 for other, length in enumerate(shape)])
+        changed[axis] = {world for world in range(len(start)) if not np.allclose(start[world], end[world], 1e-12, 0)}
+    # The pointing drifts along a time axis too, and time passes along the steps of a raster.
+    ranked = sorted(others, key=lambda axis: (bool(changed[axis] & set(sky)), changed[axis] <= set(sky), axis))
+    rows, columns = sorted(ranked[-2:])
+    extra = sorted(ranked[:-2])
     if any(shape[axis] > 1 for axis in extra):
-        kinds = [" or ".join(map(_plain_name, _kinds(cube, axis))) or "unknown" for axis in extra]
+        kinds = ", ".join(f"{_axis_name(wcs, changed[axis])} along axis {axis}" for axis in extra)
         index = ", ".join("0" if axis in extra else ":" for axis in range(max(extra) + 1))
         raise ValueError(
-            f"cube has shape {shape}, with {', '.join(f'{kind} along axis {axis}' for kind, axis in zip(kinds, extra, strict=True))} "
-            f"besides wavelength and the sky. Slice it to one scan of Stokes I, as in cube[{index}], or use "
-            "read_cube(path, scan=0, stokes=0)."
+            f"cube has shape {shape}, with {kinds} besides wavelength and the sky. Slice it to one scan of Stokes I, "
+            f"as in cube[{index}], or use read_cube(path, scan=0, stokes=0) (--scan and --stokes on the command line)."
         )
     return rows, columns
 
@@ -93,12 +96,9 @@ def _degrees(wcs: Any, indices: list[Any]) -> np.ndarray:
     return np.array([values[axis] * u.Unit(units[axis]).to(u.deg) for axis in sky])
 
 
-def _kinds(cube: NDCube, axis: int) -> list[str]:
-    return [kind for kind in cube.array_axis_physical_types[axis] if kind and not kind.startswith(("em.", *_SKY_TYPES))]
-
-
-def _plain_name(kind: str) -> str:
-    return "Stokes" if "stokes" in kind else kind
+def _axis_name(wcs: Any, changed: set[int]) -> str:
+    names = {"time": "time", "phys.polarization": "Stokes"}
+    return next((name for kind, name in names.items() if changed & set(world_axes(wcs, kind))), "another quantity")
 
 
 def _projection(base: WCS | None) -> Cards | None:

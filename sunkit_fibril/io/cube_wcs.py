@@ -14,6 +14,8 @@ from sunkit_fibril.io.cards import Cards
 from sunkit_fibril.io.repairs.axes import MATRIX_KEYS
 from sunkit_fibril.io.repairs.dates import PLACEHOLDER_DATE
 
+# The key in a cube's `meta` of how far each pixel's wavelengths lie above those of the WCS, in Angstrom.
+SHIFT_KEY = "wavelength_shift"
 AXIS_KEY = re.compile(r"(CTYPE|CUNIT|CRPIX|CRVAL|CDELT|CROTA)(\d)|(PC|CD)(\d)_(\d)|(PV|PS)(\d)_(\d+)")
 _FRAME_KEY = re.compile(r"DATE-(OBS|BEG|AVG|END)|(HGLN|HGLT|DSUN)_OBS|RSUN_REF|WCSNAME|REST(WAV|FRQ)|MJDREF[IF]?")
 
@@ -52,13 +54,19 @@ def _extrapolate(x: Any, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray
 def fits_wcs(cards: Mapping[str, Any], tables: fits.HDUList | None = None) -> WCS:
     """Return the WCS of repaired ``cards``, without the cards that wcslib would warn of or misread."""
     kept = {key: value for key, value in cards.items() if AXIS_KEY.fullmatch(key) or _FRAME_KEY.fullmatch(key)}
+    count = max(cards.get("NAXIS", 0), *(axis for key in kept for axis in key_axes(key)))
+    if tables is None:
+        # wcslib aborts the process on a -TAB axis without its table, so such an axis just counts pixels.
+        lost = {axis for axis in range(1, count + 1) if str(kept.get(f"CTYPE{axis}")).endswith("-TAB")}
+        kept = {key: value for key, value in kept.items() if not lost & set(key_axes(key))}
     if "DATE-OBS" not in kept:
         # As for a Map without a date: sunpy's frame needs a time and an observer.
         kept |= {"DATE-OBS": PLACEHOLDER_DATE, "HGLN_OBS": 0.0, "HGLT_OBS": 0.0, "DSUN_OBS": u.au.to(u.m)}
-    count = max(int(match[2] or match[4] or match[7]) for key in kept if (match := AXIS_KEY.fullmatch(key)))
     # Written out by hand, since astropy would round the numbers to fit 20 characters.
     lines = [f"{key:8}= {_fits_value(value)}".ljust(80)[:80] for key, value in ({"WCSAXES": count} | kept).items()]
     wcs = WCS("".join(lines) if tables is None else fits.Header.fromstring("".join(lines)), tables, fix=False)
+    # Otherwise astropy would warn, on unpickling, that it has filled in the Julian dates.
+    wcs.wcs.datfix()
     wcs.wcs.set()
     return wcs
 

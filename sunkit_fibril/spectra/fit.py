@@ -11,7 +11,14 @@ from sunkit_fibril._world.cube import Spectra, unpack_cube
 from sunkit_fibril.spectra.fit_kernels import MIN_POINTS
 from sunkit_fibril.spectra.fit_model import FittedProfiles
 from sunkit_fibril.spectra.fit_result import LineFit
-from sunkit_fibril.spectra.gaussian import FWHM_PER_SIGMA, FitStatus, fit_spectra, is_significant, window_middle
+from sunkit_fibril.spectra.gaussian import (
+    FWHM_PER_SIGMA,
+    TOLERATED_MISFIT,
+    FitStatus,
+    fit_spectra,
+    is_significant,
+    window_middle,
+)
 from sunkit_fibril.spectra.line_maps import KM_PER_S, MapMaker
 from sunkit_fibril.spectra.line_setup import SPEED_OF_LIGHT, LineSetup, Polarity, set_up
 from sunkit_fibril.spectra.line_window import fit_profile
@@ -136,10 +143,12 @@ def _fit_cube(setup: LineSetup) -> tuple[np.ndarray, ...]:
     with np.errstate(all="ignore"):
         if not weighted:
             noise = _typical_noise(scatter, len(setup.wavelengths) - 5)
+            poor = (scatter > 5 * noise) & (scatter > TOLERATED_MISFIT * np.abs(parameters[2]))
             scatter /= noise
             # A few residuals say little about the noise, but the whole field says much.
             stands_out = is_significant((improvement / noise) ** 2, np.maximum(scatter, 1) ** 2)
             status[stands_out] &= 0xFF ^ FitStatus.NO_LINE.value
+            status[poor & (status == 0)] = FitStatus.POOR_FIT
         return parameters, errors, scatter**2, status, profile
 
 

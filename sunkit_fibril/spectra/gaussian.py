@@ -12,6 +12,8 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 # How often noise alone may improve on a straight line enough to pass for a line, at any one centre and width.
 _FALSE_ALARM = 1e-4
 _ONE_SIGMA_QUANTILE = 0.841345
+# The rms misfit allowed, as a share of the line's height. Ordinary H-alpha and Ca II 8542 profiles have 3 to 6%.
+TOLERATED_MISFIT = 0.1
 
 
 class FitStatus(enum.IntFlag):
@@ -37,6 +39,8 @@ class FitStatus(enum.IntFlag):
     """The line is wider than the window or narrower than the sampling, or its depth or width is not constrained."""
     NO_LINE = 32
     """No line stands out from the noise."""
+    POOR_FIT = 64
+    """The profile is not one Gaussian: beyond the noise, it departs from the fit by over a tenth of the line."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,10 @@ def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.nda
         else:
             significant = is_significant(gain, 1.0)
         status = _judge(x, raw, errors, significant & (sign * raw[kernels.HEIGHT] >= 0))
+        # Only a fit with large residuals can be poor, and there are few of those.
+        doubtful = variance > (1.5 if deviations is not None else (TOLERATED_MISFIT * raw[kernels.HEIGHT]) ** 2)
+        doubtful = np.flatnonzero(doubtful & (status & ~np.uint8(FitStatus.NO_LINE) == 0))
+        status[doubtful[_is_poor(x, spectra[:, doubtful], raw[:5, doubtful])]] |= FitStatus.POOR_FIT.value
         scales = np.array([1, 1 / half_span, 1, half_span, half_span])[:, None]
         gain[sign * raw[kernels.HEIGHT] < 0] = 0
         return Gaussians(raw[:5] * scales, errors * scales[2:], variance, gain, status)
@@ -91,6 +99,15 @@ def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.nda
 def is_significant(gain: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
     """Tell whether a line lowers chi-square by more than noise of a known ``variance`` could."""
     return gain > chdtri(3, _FALSE_ALARM) * variance
+
+
+def _is_poor(x: np.ndarray, spectra: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    """Tell a wrong shape, whose residuals resemble their neighbours, from noise, whose residuals do not."""
+    residuals = spectra - gaussian_profile(x[:, None], parameters)
+    count = np.isfinite(residuals).sum(axis=0)
+    shared = np.nansum(residuals[1:] * residuals[:-1], axis=0)
+    correlated = shared / np.nansum(residuals**2, axis=0) > 3.5 / np.sqrt(count) - 4 / count
+    return correlated & (shared / count > (TOLERATED_MISFIT * parameters[kernels.HEIGHT]) ** 2)
 
 
 def _judge(x: np.ndarray, raw: np.ndarray, errors: np.ndarray, significant: np.ndarray) -> np.ndarray:

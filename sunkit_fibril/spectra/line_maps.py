@@ -64,7 +64,7 @@ class MapMaker:
         self._cards |= {"POLARITY": setup.polarity, "MEDIUM": "air" if setup.spectra.in_air else "as in the cube"}
         self._cards["QUIETPIX"] = None if setup.quiet is None else int(setup.quiet.sum())
         flags = self._grid.to_map(
-            status, name="Status", unit="", cmap="inferno", norm=Normalize(0, 63), provenance=self._cards
+            status, name="Status", unit="", cmap="inferno", norm=Normalize(0, 127), provenance=self._cards
         )
         self.common = {
             "status": flags,

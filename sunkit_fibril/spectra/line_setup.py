@@ -142,7 +142,7 @@ def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:
 
 def _checked_window(window: Any) -> np.ndarray:
     limits = in_angstrom(window, "window", "[6561.3, 6564.3] * u.AA")
-    if limits.ndim == 0 and 0 < limits:
+    if limits.ndim == 0 and limits > 0:
         return np.array([-limits, limits])
     if limits.shape != (2,):
         raise ValueError(f"window must be two wavelengths, or one positive half-width, not {window}.")

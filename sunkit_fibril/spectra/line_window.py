@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from sunkit_fibril.spectra.fit_kernels import MIN_POINTS
-from sunkit_fibril.spectra.gaussian import FWHM_PER_SIGMA, fit_spectra, gaussian_profile, window_middle
+from sunkit_fibril.spectra.gaussian import FWHM_PER_SIGMA, FitStatus, fit_spectra, gaussian_profile, window_middle
 
 # Half-widths of the default window, in FWHM: the least that constrains the fit, the usual one (beyond which damping
 # wings take over from the Gaussian core), and the one for lines that stay Gaussian.
 _LEAST_REACH, _USUAL_REACH, _WIDE_REACH = 1.15, 1.5, 3.0
 # A scan this short is a filtergraph's, whose observer has already chosen the window.
 _SHORT_SCAN = 25
-_FEWEST_SAMPLES = 11
+_FEWEST_SAMPLES = 9
 # Shares of the line's height: a dip that counts as a blend, and a misfit that counts as none.
-_BLEND, _GOOD_FIT = 0.03, 0.005
+_BLEND, _GOOD_FIT = 0.015, 0.005
 # A wavelength within this share of a line's own (15 km/s) names that line, however narrow it is.
 _NEARBY = 5e-5
 
@@ -80,7 +80,7 @@ def fit_profile(
     # A mean has next to no noise, so what is judged is the shape of the fit and not its significance.
     deviations = np.full((len(profile), 1), 1e-4 * (np.nanmax(profile) - np.nanmin(profile)), np.float32)
     fit = fit_spectra(wavelengths, profile[:, None].astype(np.float32), deviations, sign)
-    if fit.status[0]:
+    if fit.status[0] not in (0, FitStatus.POOR_FIT):
         return None
     middle, parameters = window_middle(wavelengths), fit.parameters[:, 0]
     misfit = np.sqrt(np.nanmean((profile - gaussian_profile(wavelengths - middle, parameters)) ** 2))

@@ -1,0 +1,102 @@
+import astropy.units as u
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sunkit_fibril as sf
+from sunkit_fibril import FitStatus
+
+C = 299_792.458
+REST = 6562.8 * u.AA
+FINE = np.linspace(-2, 2, 161)
+FIVE = np.array([-0.6, -0.4, 0, 0.4, 0.6])
+
+
+def bump(x, centre=0.0, sigma=0.4):
+    return np.exp(-0.5 * ((x - centre) / sigma) ** 2)
+
+
+def measure(spectra, offsets=FINE, **options):
+    cube = sf.make_cube(np.atleast_2d(spectra).T[:, None], REST + offsets * u.AA, scale=1 * u.arcsec, unit="ct")
+    return sf.measure_line(cube, **options)
+
+
+def velocities(measures):
+    return np.array(
+        [smap.data[0] for smap in (measures.core_velocity, measures.cog_velocity, *measures.bisectors.values())]
+    )
+
+
+@given(shift=st.floats(-0.4, 0.4), sign=st.sampled_from([-1, 1]))
+def test_symmetric_line(shift, sign):
+    measures = measure(100 + sign * 70 * bump(FINE, shift), rest_wavelength=REST, wing_offset=0.5 * u.AA)
+    np.testing.assert_allclose(velocities(measures), shift / 6562.8 * C, atol=0.03)
+    assert measures.core_intensity.data.item() == pytest.approx(100 + sign * 70, abs=0.05)
+    assert measures.core_intensity.unit == u.ct
+    assert measures.core_width.data.item() == pytest.approx(0.8 * np.sqrt(-2 * np.log((1 + bump(1)) / 2)), abs=0.002)
+    blue, red = 100 + sign * 70 * bump(np.array([-0.5, 0.5]), shift)
+    assert measures.dopplergram.data.item() == pytest.approx(np.sign(shift) * abs(blue - red) / (blue + red), abs=1e-5)
+
+
+def test_bisectors_follow_an_asymmetric_line():
+    measures = measure(1 - 0.7 * bump(FINE, sigma=np.where(FINE > 0, 0.45, 0.3)), rest_wavelength=REST, window=2 * u.AA)
+    for level, smap in measures.bisectors.items():
+        assert smap.data.item() == pytest.approx(0.075 * np.sqrt(-2 * np.log(1 - level)) / 6562.8 * C, abs=0.03)
+    assert measures.cog_velocity.data.item() == pytest.approx(0.15 * np.sqrt(2 / np.pi) / 6562.8 * C, abs=0.03)
+
+
+def test_five_points_are_enough():
+    shifts = np.array([-0.1, 0, 0.1])
+    measures = measure([1 - 0.7 * bump(FIVE, shift, 0.45) for shift in shifts], FIVE)
+    assert measures.rest_wavelength.value == pytest.approx(6562.8, abs=1e-6)
+    assert measures.core_width_offset.value == pytest.approx(0.6, abs=0.001)
+    # Straight lines between so few samples misjudge a shift by up to a fifth.
+    np.testing.assert_allclose(velocities(measures), np.tile(shifts / 6562.8 * C, (5, 1)), rtol=0.2, atol=1e-4)
+    assert np.sign(measures.dopplergram.data[0, ::2]).tolist() == [-1, 1]
+
+
+def test_central_reversal_is_one_line():
+    measures = measure(10 + 100 * bump(FINE, 0.1) - 70 * bump(FINE, 0.1, 0.12), bisector_levels=[0.3, 0.5])
+    assert measures.rest_wavelength.value == pytest.approx(6562.9, abs=0.002)
+    np.testing.assert_allclose(velocities(measures)[1:], 0, atol=0.1)
+
+
+def test_failures_are_flagged():
+    good = 1 - 0.7 * bump(FINE)
+    spectra = [
+        good,
+        good * np.nan,
+        np.where(np.abs(FINE) < 0.01, good, np.nan),
+        1 + 0.1 * FINE,
+        1 + 0.01 * np.sin(50 * FINE + 1),
+    ]
+    spectra[2][0] = 1
+    spectra[4][80] -= 0.015
+    measures = measure([good] * 9 + spectra, window=2 * u.AA)
+    flags = [0, FitStatus.MASKED, FitStatus.TOO_FEW_POINTS, FitStatus.OUTSIDE_WINDOW, FitStatus.NO_LINE]
+    assert measures.status.data[0, 9:].tolist() == flags
+    assert np.isnan(velocities(measures)[:, 10:]).all()
+    assert np.isnan(measures.dopplergram.data[0, 10:]).all()
+
+
+def test_repeated_wavelength_is_averaged():
+    x = np.array([-0.6, -0.4, 0, 0, 0.4, 0.6])
+    assert measure([0.8, 0.6, 0.25, 0.35, 0.6, 0.8], x).core_intensity.data.item() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"bisector_levels": [50]}, "bisector_levels"), ({"core_width_offset": 1 * u.AA}, "reaches 0.600")],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        measure(1 - 0.7 * bump(FIVE), FIVE, **options)
+
+
+def test_write_and_read(tmp_path):
+    measures = measure([1 - 0.7 * bump(FINE, shift) for shift in (0, 0.1)])
+    measures.write(tmp_path / "measures.fits")
+    again = sf.LineMeasures.read(tmp_path / "measures.fits")
+    np.testing.assert_array_equal(velocities(again), velocities(measures))
+    assert (repr(again), again.wing_offset, *again.bisectors) == (repr(measures), measures.wing_offset, 0.3, 0.5, 0.7)
