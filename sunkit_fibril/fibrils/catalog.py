@@ -1,0 +1,56 @@
+"""The tables of a tracing: one row a fibril, and one row a point of its curve."""
+
+from collections.abc import Mapping
+
+import astropy.units as u
+import numpy as np
+from astropy.table import QTable
+from numpy.typing import NDArray
+
+from sunkit_fibril._angles import axial_direction, doubled, undoubled
+from sunkit_fibril._world.disk import surface_steps
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.fibrils.curves import Curves
+
+
+def make_points(curves: Curves) -> QTable:
+    """Return the ordered points of all curves."""
+    x, y = curves.paths.xy.T
+    return QTable(
+        {
+            "label": (curves.paths.owners + 1).astype(np.int32),
+            "x": x * u.pix,
+            "y": y * u.pix,
+            "distance": curves.distance * u.arcsec,
+            "orientation": curves.orientation * u.deg,
+            "orientation_error": curves.orientation_error * u.deg,
+        }
+    )
+
+
+def make_catalog(curves: Curves, grid: SkyGrid, measured: Mapping[str, NDArray]) -> QTable:
+    """Return the geometry of each curve, followed by the ``measured`` columns."""
+    paths = curves.paths
+    first, last = paths.starts[:-1], paths.starts[1:] - 1
+    x, y = ((paths.xy[(first + last) // 2] + paths.xy[(first + last + 1) // 2]) / 2).T
+    length = curves.distance[last]
+    turns = np.abs(np.angle(curves.tangent / np.roll(curves.tangent, 1)))
+    turns[first] = 0
+    columns = {
+        "label": np.arange(1, len(first) + 1, dtype=np.int32),
+        "x": x * u.pix,
+        "y": y * u.pix,
+        "position": grid.pixel_to_world(x, y),
+        "length": length * u.arcsec,
+        "orientation": undoubled(paths.mean(doubled(curves.orientation))) * u.deg,
+        "orientation_error": paths.mean(curves.orientation_error) * u.deg,
+        "curvature": paths.mean(turns) * paths.sizes / length / u.arcsec,
+        **measured,
+    }
+    if grid.has_pointing:
+        step_x, step_y = np.linalg.solve(grid.pixel_matrix, [curves.tangent.real, curves.tangent.imag])
+        west, north = surface_steps(grid, paths.xy[:, 0], paths.xy[:, 1], step_x, step_y)
+        stretch = np.hypot(west, north)
+        columns["surface_length"] = paths.mean(stretch) * length * u.Mm
+        columns["surface_orientation"] = undoubled(paths.mean(stretch * doubled(axial_direction(west, north)))) * u.deg
+    return QTable(columns)

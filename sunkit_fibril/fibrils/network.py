@@ -1,0 +1,204 @@
+"""The Bayesian encoder-decoder networks: the default one and the FibrilNet paper's, from the same parts."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+class ConvolutionBlock(nn.Sequential):
+    """3 x 3 convolutions through ``widths``, each with batch normalisation before or after its ReLU."""
+
+    def __init__(self, *widths: int, normalise_last: bool = False) -> None:
+        super().__init__()
+        for inputs, outputs in pairwise(widths):
+            self.append(nn.Conv2d(inputs, outputs, 3, padding=1))
+            if normalise_last:
+                self.extend(nn.Sequential(nn.ReLU(), nn.BatchNorm2d(outputs)))
+            else:
+                self.extend(nn.Sequential(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)))
+
+    def fuse(self) -> None:
+        """Fold each normalisation that follows a convolution into it, which is faster but ends training."""
+        for index, (layer, following) in enumerate(pairwise(list(self))):
+            if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
+                self[index], self[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
+
+
+class BayesianNetwork(nn.Module):
+    """
+    A network whose dropout stays on at prediction, and draws from the generator that it is given.
+
+    Its inputs are `~sunkit_fibril.fibrils.normalise.local_darkness` and the known pixels, both with shape
+    (image, row, column). Rows and columns are multiples of ``stride``.
+    """
+
+    #: The name under which it is chosen and stored.
+    architecture: str
+    default_width: int
+    #: The factor between its coarsest level and the image.
+    stride: int
+    #: No pixel further than this affects an output; a multiple of ``stride``.
+    reach: int
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, darkness: Tensor, known: Tensor, generator: torch.Generator) -> Tensor:
+        """Return one sample of the logits of each image."""
+        raise NotImplementedError
+
+    def moments(self, darkness: Tensor, known: Tensor, window: tuple[slice, slice], samples: int, seed: int) -> Tensor:
+        """Return the mean and mean square of the sampled probabilities in a ``window`` of one image."""
+        generator = torch.Generator().manual_seed(seed)
+        total = darkness.new_zeros((2, *darkness[0][window].shape))
+        for _ in range(samples):
+            probability = self(darkness, known, generator)[0][window].sigmoid()
+            total += torch.stack([probability, probability.square()])
+        return total / samples
+
+
+class DefaultNetwork(BayesianNetwork):
+    """
+    A small U-Net with dropout on the channels of its last layer alone.
+
+    The trunk is deterministic, so it runs once however many samples are drawn. A sample drops the same
+    channels at every pixel, so it is one set of weights, whatever the tiling.
+    """
+
+    architecture = "default"
+    default_width = 32
+    stride = 8
+    reach = 48
+    _DROPOUT = 0.125
+    # Sampling this many pixels at once keeps the logits in the cache.
+    _PIXELS_AT_ONCE = 8192
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        widths = (width, width * 3 // 2, width * 3 // 2, width * 2)
+        self.encoders = nn.ModuleList(
+            [
+                ConvolutionBlock(4, width, width),
+                ConvolutionBlock(widths[1], widths[1]),
+                ConvolutionBlock(widths[2], widths[2]),
+                ConvolutionBlock(widths[3], widths[3], widths[3]),
+            ]
+        )
+        self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.decoders = nn.ModuleList(
+            [
+                ConvolutionBlock(width, width, width),
+                ConvolutionBlock(widths[1], widths[1]),
+                ConvolutionBlock(widths[2], widths[2]),
+            ]
+        )
+        self.head = nn.Linear(width, 1)
+        # Start from the share of pixels that are centre lines.
+        nn.init.constant_(self.head.bias, -3.0)
+
+    def features(self, darkness: Tensor, known: Tensor) -> Tensor:
+        """Return the trunk's output, with axes (image, row, column, channel)."""
+        planes = [darkness.asinh(), (2 * darkness - 1).tanh() * known, _noise_level(darkness) * known, known]
+        skips = [self.encoders[0](torch.stack(planes, dim=-1).permute(0, 3, 1, 2))]
+        for level, down in enumerate(self.downs):
+            skips.append(self.encoders[level + 1](down(skips[-1])))
+        layer = skips.pop()
+        for level in reversed(range(len(skips))):
+            layer = self.decoders[level](self.ups[level](layer).add_(skips.pop()))
+        return layer.permute(0, 2, 3, 1)
+
+    def forward(self, darkness: Tensor, known: Tensor, generator: torch.Generator) -> Tensor:
+        """Return one sample of the logits of each image."""
+        weights = dropout(self.head.weight.expand(len(darkness), -1), self._DROPOUT, generator)
+        logits = self.features(darkness, known).flatten(1, 2) @ weights[:, :, None]
+        return logits.view(darkness.shape) + self.head.bias
+
+    def moments(self, darkness: Tensor, known: Tensor, window: tuple[slice, slice], samples: int, seed: int) -> Tensor:
+        """Return the mean and mean square of the sampled probabilities in a ``window`` of one image."""
+        generator = torch.Generator().manual_seed(seed)
+        # Stratified, so that each channel is dropped as often as the next and the mean converges sooner.
+        ranks = torch.rand(samples, self.width, generator=generator).argsort(dim=0)
+        kept = (ranks + torch.rand(self.width, generator=generator)) / samples >= self._DROPOUT
+        weights = self.head.weight * kept.to(darkness.device) / (1 - self._DROPOUT)
+        features = self.features(darkness, known)[0][window]
+        moments = darkness.new_empty((2, *features.shape[:2]))
+        step = max(1, self._PIXELS_AT_ONCE // features.shape[1]) if darkness.is_cpu else len(features)
+        for rows, out in zip(features.split(step), moments.split(step, dim=1), strict=True):
+            # The floor keeps the squares clear of denormal numbers, which are slow.
+            probability = torch.addmm(self.head.bias, weights, rows.flatten(0, 1).T).clamp_(min=-30).sigmoid_()
+            out[0] = probability.sum(dim=0).view(out.shape[1:])
+            out[1] = probability.square_().sum(dim=0).view(out.shape[1:])
+        return moments / samples
+
+
+class PaperNetwork(BayesianNetwork):
+    """The network of Jiang et al. (2021), figure 3."""
+
+    architecture = "paper"
+    default_width = 64
+    stride = 16
+    reach = 112
+    _DROPOUT = 0.5
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        widths = [width * factor for factor in (1, 2, 4, 8)]
+        self.encoders = nn.ModuleList(
+            ConvolutionBlock(inputs, outputs, outputs, normalise_last=True)
+            for inputs, outputs in pairwise([1, *widths])
+        )
+        self.bottleneck = ConvolutionBlock(8 * width, 16 * width, 8 * width, normalise_last=True)
+        self.decoders = nn.ModuleList(
+            ConvolutionBlock(2 * inputs, inputs, outputs, normalise_last=True)
+            for inputs, outputs in pairwise([*reversed(widths), width])
+        )
+        self.head = nn.Conv2d(width, 1, 1)
+
+    def forward(self, darkness: Tensor, known: Tensor, generator: torch.Generator) -> Tensor:
+        """Return one sample of the logits of each image."""
+        layer, skips = darkness.asinh()[:, None], []
+        for encoder in self.encoders:
+            skip = encoder(layer)
+            layer, indices = functional.max_pool2d(skip, 2, return_indices=True)
+            layer = dropout(layer, self._DROPOUT, generator)
+            skips.append((skip, indices))
+        layer = self.bottleneck(layer)
+        for decoder in self.decoders:
+            skip, indices = skips.pop()
+            joined = torch.cat([functional.max_unpool2d(layer, indices, 2), skip], dim=1)
+            layer = decoder(dropout(joined, self._DROPOUT, generator))
+        return self.head(layer)[:, 0]
+
+
+ARCHITECTURES: dict[str, type[BayesianNetwork]] = {kind.architecture: kind for kind in (DefaultNetwork, PaperNetwork)}
+
+
+def build_network(architecture: str, width: int | None = None, seed: int = 0) -> BayesianNetwork:
+    """Return an untrained network, leaving torch's own random state as it was."""
+    if architecture not in ARCHITECTURES:
+        raise ValueError(f"architecture is {architecture!r}; choose one of {sorted(ARCHITECTURES)}.")
+    kind = ARCHITECTURES[architecture]
+    width = kind.default_width if width is None else width
+    if not (isinstance(width, int) and 2 <= width <= 256):
+        raise ValueError(f"width is {width!r}; give a whole number of channels from 2 to 256.")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return kind(width)
+
+
+def dropout(values: Tensor, rate: float, generator: torch.Generator) -> Tensor:
+    """Drop elements at random. The draws are made on the CPU, so that every device drops the same ones."""
+    kept = torch.rand(values.shape, generator=generator) >= rate
+    return values * kept.to(values.device) / (1 - rate)
+
+
+def _noise_level(darkness: Tensor) -> Tensor:
+    """Return the logarithm of the pixel-to-pixel noise, so that a network can weigh contrast against it."""
+    # Fourth differences along both axes leave nothing of a resolved image; 70 is their gain for white noise.
+    residual = functional.pad(darkness, (2, 2, 2, 2)).diff(n=4, dim=-1).diff(n=4, dim=-2)
+    return (residual.abs() / 70 + 0.005).log() + 3

@@ -1,0 +1,85 @@
+"""Turn intensity into a local contrast that does not depend on gain, offset or distant pixels."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+# The side of the box whose mean is the background. It reproduces the training labels best.
+_BACKGROUND = 31
+# The typical contrast is the median over squares of _BLOCK pixels, up to _REACH squares away.
+_BLOCK = 32
+_REACH = 8
+# On intensities of order 1, smaller differences are the rounding of float32.
+_ROUNDING = 1e-5
+
+
+def local_darkness(data: NDArray[np.float32], known: NDArray[np.bool_], step: float) -> NDArray[np.float32]:
+    """
+    Return how far each pixel lies below its surroundings, in units of the typical such distance nearby.
+
+    Pixels that are not ``known`` take no part, and get 0. ``step`` is the `intensity_step`.
+    """
+    weight = known.astype(np.float32)
+    depth = ndimage.uniform_filter(data * weight, _BACKGROUND, mode="constant")
+    depth /= np.maximum(ndimage.uniform_filter(weight, _BACKGROUND, mode="constant"), 1e-6)
+    depth -= data
+    depth *= weight
+    typical = ndimage.gaussian_filter(_typical_depth(depth, known), 1.0, mode="nearest")
+    # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
+    typical = np.maximum(typical, max(step / 2, _ROUNDING)).astype(np.float32)
+    rows, columns = data.shape
+    box = (0, 0, columns / _BLOCK, rows / _BLOCK)
+    depth /= np.asarray(Image.fromarray(typical).resize((columns, rows), Image.Resampling.BILINEAR, box))
+    return depth
+
+
+def sample_of(data: NDArray[np.floating], valid: NDArray[np.bool_]) -> NDArray[np.floating]:
+    """Return some 20,000 of the valid values, spread over the image."""
+    stride = max(1, int(np.sqrt(np.count_nonzero(valid) / 20_000)))
+    sample = data[::stride, ::stride][valid[::stride, ::stride]]
+    return sample if sample.size else data[valid]
+
+
+def intensity_step(sample: NDArray[np.floating]) -> float:
+    """Return the smallest difference between values, which is the digitisation of integer data."""
+    levels = np.unique(sample)
+    return float(np.diff(levels).min()) if levels.size > 1 else 0.0
+
+
+def limb_darkening(
+    data: NDArray[np.float32], known: NDArray[np.bool_], radius: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """Return the quadratic in mu that fits the disk; ``radius`` is in solar radii."""
+    mu = np.sqrt(np.maximum(1 - radius * radius, 0))
+    # Singular values are cut so that a small field, all at one mu, gets a gentle curve.
+    terms = np.linalg.lstsq(np.vander(sample_of(mu, known).astype(float), 3), sample_of(data, known), rcond=1e-3)[0]
+    square, linear, constant = terms.astype(np.float32)
+    return (square * mu + linear) * mu + constant
+
+
+@numba.njit(nogil=True, cache=True)
+def _typical_depth(depth: NDArray[np.float32], known: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return, a block, the median of the mean absolute depths of the blocks around it."""
+    rows, columns = -(-depth.shape[0] // _BLOCK), -(-depth.shape[1] // _BLOCK)
+    mean, count = np.zeros((rows, columns)), np.zeros((rows, columns))
+    for row in range(depth.shape[0]):
+        for column in range(depth.shape[1]):
+            mean[row // _BLOCK, column // _BLOCK] += abs(depth[row, column])
+            count[row // _BLOCK, column // _BLOCK] += known[row, column]
+    typical = np.zeros((rows, columns))
+    nearby = np.empty((2 * _REACH + 1) ** 2)
+    for row in range(rows):
+        for column in range(columns):
+            found, largest = 0, 0.0
+            for near_row in range(max(row - _REACH, 0), min(row + _REACH + 1, rows)):
+                for near_column in range(max(column - _REACH, 0), min(column + _REACH + 1, columns)):
+                    if count[near_row, near_column] > 0:
+                        nearby[found] = mean[near_row, near_column] / count[near_row, near_column]
+                        largest = max(largest, nearby[found])
+                        found += 1
+            if found:
+                # The floor keeps a lone fibril on a noise-free background within the trained range.
+                typical[row, column] = max(np.median(nearby[:found]), 0.02 * largest)
+    return typical

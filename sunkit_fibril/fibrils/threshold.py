@@ -1,0 +1,49 @@
+"""The threshold-based tracer with skeletonisation (steps 1 and 2 of Jiang et al. 2021), in our own design."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+# These three match the labels of the GST training frames best: the darkness at which a pixel is half in the
+# thick mask, the softness of that threshold, and the least strength of the mask's skeleton.
+_DARKNESS = 0.5
+_SOFTNESS = 0.45
+_STRENGTH = 0.9
+# Ridges wider than about twice this many pixels have no skeleton.
+_EROSIONS = 5
+
+
+def threshold_skeleton(darkness: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Return the crests of dark ridges: Lantuejoul's grey-level skeleton of the softly thresholded image."""
+    eroded = _blur(np.tanh((darkness - _DARKNESS) / _SOFTNESS))
+    strength = np.zeros_like(eroded)
+    for _ in range(_EROSIONS):
+        strength += eroded
+        eroded = _cross_extreme(eroded, np.float32(1))
+        strength -= _cross_extreme(eroded, np.float32(-1))
+    return strength > _STRENGTH
+
+
+def _blur(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Smooth with (1, 4, 1) / 6 along each axis."""
+    padded = np.pad(image, 1, "edge")
+    padded = padded[:-2] + 4 * padded[1:-1] + padded[2:]
+    return (padded[:, :-2] + 4 * padded[:, 1:-1] + padded[:, 2:]) / 36
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True)
+def _cross_extreme(image: NDArray[np.float32], sign: np.float32) -> NDArray[np.float32]:
+    """Erode (``sign`` 1) or dilate (-1) by a 3 x 3 cross."""
+    rows, columns = image.shape
+    result = np.empty((rows, columns), np.float32)
+    for row in range(rows):
+        above, here, below, out = image[max(row - 1, 0)], image[row], image[min(row + 1, rows - 1)], result[row]
+        for column in range(columns):
+            out[column] = min(sign * here[column], min(sign * above[column], sign * below[column]))
+        for column in range(columns - 1):
+            out[column] = min(out[column], sign * here[column + 1])
+        for column in range(columns - 1):
+            out[column + 1] = min(out[column + 1], sign * here[column])
+        for column in range(columns):
+            out[column] *= sign
+    return result

@@ -1,0 +1,108 @@
+"""Trace the fibrils of a Map."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from sunpy.map import GenericMap
+
+from sunkit_fibril._seeds import Rng, draw_seed
+from sunkit_fibril.fibrils.assemble import assemble, find_curves
+from sunkit_fibril.fibrils.curves import ORIENTATION_FITS
+from sunkit_fibril.fibrils.prepare import prepare_map
+from sunkit_fibril.fibrils.result import FibrilTracing
+from sunkit_fibril.fibrils.threshold import threshold_skeleton
+
+_MOST_SAMPLES = 10_000
+
+
+def trace_fibrils(
+    smap: GenericMap,
+    *,
+    samples: int = 50,
+    polarity: str = "dark",
+    method: str = "network",
+    model: str | os.PathLike[str] | None = None,
+    threshold: float = 0.5,
+    orientation_fit: str = "parametric",
+    off_limb: bool = False,
+    device: str | None = None,
+    rng: Rng = 0,
+) -> FibrilTracing:
+    """
+    Find the fibrils in an image, with their uncertainties, orientations and a catalog.
+
+    Parameters
+    ----------
+    smap : `~sunpy.map.GenericMap`
+        The image, at any gain and offset. Pixels finer than 0.1 arcsec are resampled internally. Masked and
+        non-finite pixels, flat padding and, if the Map has real pointing, all off the disk are left out.
+    samples : int, optional
+        The number of Monte Carlo dropout samples.
+    polarity : {"dark", "bright"}, optional
+        Dark fibrils, as in H-alpha, or bright ones, as in Ca II and line-width maps.
+    method : {"network", "threshold"}, optional
+        The Bayesian network, or thresholding and skeletonisation. The second needs no torch, but gives no
+        uncertainties and cannot tell fibrils from noise.
+    model : path-like, optional
+        A file from `train`, to use in place of the shipped weights.
+    threshold : float, optional
+        The probability that a fibril must reach.
+    orientation_fit : {"parametric", "polynomial", "quadratic"}, optional
+        Fit x and y along the curve; or y on x, to degree 10 as in Jiang et al. (2021) or to degree 2 as in
+        Jing et al. (2011). The last two fail on steep and hooked fibrils, and give no errors.
+    off_limb : bool, optional
+        Trace at and beyond the limb too, as for spicules and prominences, and leave limb darkening in.
+    device : str, optional
+        "cpu", "cuda" or "mps"; by default the best one present.
+    rng : int or `numpy.random.Generator`, optional
+        The seed of the dropout.
+
+    Returns
+    -------
+    FibrilTracing
+        Maps on the pixels of ``smap``, and a catalog, which is empty if there are no fibrils.
+
+    Examples
+    --------
+    >>> import sunkit_fibril as sf
+    >>> scene = sf.data.simulate_fibrils(shape=(160, 160), layout="separate", count=3)
+    >>> tracing = sf.trace_fibrils(scene.image)
+    >>> len(tracing.catalog)
+    3
+    """
+    _check_choice("method", method, ("network", "threshold"))
+    _check_choice("orientation_fit", orientation_fit, ORIENTATION_FITS)
+    if not (isinstance(samples, int | np.integer) and 1 <= samples <= _MOST_SAMPLES):
+        raise ValueError(f"samples is {samples!r}; give a whole number from 1 to {_MOST_SAMPLES}.")
+    if not 0 < threshold < 1:
+        raise ValueError(f"threshold is {threshold!r}; give a probability between 0 and 1.")
+    if method == "threshold" and model is not None:
+        raise ValueError("method='threshold' uses no model; leave out one of the two.")
+    prepared = prepare_map(smap, polarity=polarity, off_limb=off_limb)
+    working = prepared.working
+    provenance: dict[str, Any] = {
+        "METHOD": method,
+        "POLARITY": polarity,
+        "THRESHLD": float(threshold),
+        "ANGLEFIT": orientation_fit,
+        "OFFLIMB": bool(off_limb),
+    }
+    if method == "threshold":
+        skeleton = threshold_skeleton(working.darkness)
+        moments = np.stack([skeleton, np.full(skeleton.shape, np.nan, np.float32)])
+    else:
+        from sunkit_fibril.fibrils.inference import choose_device, predict
+        from sunkit_fibril.fibrils.weights import load_network
+
+        network, name = load_network(model, choose_device(device))
+        seed = draw_seed(rng)
+        moments = predict(network, working.darkness, working.known, samples=int(samples), seed=seed)
+        provenance |= {"MODEL": name, "SAMPLES": int(samples), "SEED": seed}
+    return assemble(prepared, find_curves(prepared, moments[0], threshold, orientation_fit), moments, provenance)
+
+
+def _check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; choose one of {list(choices)}.")

@@ -1,0 +1,103 @@
+"""The image that the tracers work on: mended, on square pixels no finer than the training data, and normalised."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
+from sunkit_fibril.fibrils.normalise import intensity_step, limb_darkening, local_darkness, sample_of
+
+#: The pixel size of the training images, in arcsec.
+TRAINING_SCALE = 0.1
+#: The shortest side that can be traced, in working pixels.
+SMALLEST_SIDE = 16
+# The network is trained on a range of widths, so pixels this close to the wanted size are left alone.
+_SCALE_TOLERANCE = 1.12
+
+
+@dataclass(frozen=True)
+class WorkingImage:
+    """
+    An image on the working grid.
+
+    Attributes
+    ----------
+    intensity : `numpy.ndarray`
+        The image on a linear scale of order 1, negated for bright fibrils so that all fibrils are dark.
+    darkness : `numpy.ndarray`
+        The `~sunkit_fibril.fibrils.normalise.local_darkness`.
+    known : `numpy.ndarray`
+        The pixels that hold the observation: not missing, not padding and not off the limb.
+    zoom : `numpy.ndarray`
+        Input pixels a working pixel, along (x, y).
+    """
+
+    intensity: NDArray[np.float32]
+    darkness: NDArray[np.float32]
+    known: NDArray[np.bool_]
+    zoom: NDArray[np.float64]
+
+    def to_input(self, positions: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Convert rows of (x, y) from working pixels to input pixels."""
+        return (positions + 0.5) * self.zoom - 0.5
+
+    def from_input(self, positions: NDArray[np.number]) -> NDArray[np.floating]:
+        """Convert rows of (x, y) from input pixels to working pixels."""
+        return (positions + 0.5) / self.zoom - 0.5
+
+
+def working_shape(shape: tuple[int, ...], pixel_matrix: NDArray[np.float64]) -> tuple[int, int]:
+    """Return the rows and columns of the working grid for an image with this ``pixel_matrix``, in arcsec."""
+    sizes = np.hypot(*pixel_matrix)[::-1]
+    wanted = max(TRAINING_SCALE, sizes.min())
+    if np.abs(np.log(sizes / wanted)).max() < np.log(_SCALE_TOLERANCE):
+        return shape[0], shape[1]
+    # Stretching the coarse axis of a sparse raster more than threefold would only invent streaks.
+    wanted = max(wanted, sizes.max() / 3)
+    rows, columns = np.round(np.array(shape) * sizes / wanted).astype(int).tolist()
+    return rows, columns
+
+
+def make_working_image(
+    data: NDArray[np.floating],
+    valid: NDArray[np.bool_],
+    shape: tuple[int, ...],
+    *,
+    bright: bool = False,
+    radius: NDArray[np.float32] | None = None,
+) -> WorkingImage:
+    """Prepare an image on a grid of ``shape``. ``radius``, in solar radii, is given to remove limb darkening."""
+    sample = sample_of(data, valid)
+    level = np.median(sample)
+    unit = (np.quantile(np.abs(sample - level), 0.999) or 1.0) * (-1 if bright else 1)
+    scaled = np.clip((data - level) / unit, -1e6, 1e6).astype(np.float32, copy=False)
+    intensity, known = mend_pixels(scaled, valid)
+    known &= ~find_padding(intensity, known)
+    if shape != data.shape:
+        share = resize(known.astype(np.float32), shape)
+        intensity = resize(intensity * known, shape) / np.maximum(share, 0.5)
+        known = share > 0.7
+        radius = None if radius is None else resize(radius, shape)
+    flattened = intensity if radius is None or not known.any() else intensity - limb_darkening(intensity, known, radius)
+    darkness = local_darkness(flattened, known, intensity_step(sample) / abs(unit))
+    return WorkingImage(intensity, darkness, known, np.divide(data.shape, shape)[::-1])
+
+
+def near_unknown(known: NDArray[np.bool_], pixels: int) -> NDArray[np.bool_]:
+    """Return what lies within ``pixels`` of the frame's edge or of an unknown pixel."""
+    return grow(np.pad(~known, 1, constant_values=True), pixels)[1:-1, 1:-1]
+
+
+def resize(image: NDArray[np.float32], shape: tuple[int, ...], *, linear: bool = False) -> NDArray[np.float32]:
+    """Resample with anti-aliasing; ``linear`` keeps the values within their range."""
+    if image.shape == shape:
+        return image
+    kernel = Image.Resampling.BILINEAR if linear else Image.Resampling.LANCZOS
+    return np.array(Image.fromarray(image).resize((shape[1], shape[0]), kernel))
+
+
+def resize_mask(mask: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Return the pixels of another grid that a mask mostly covers."""
+    return mask if mask.shape == shape else resize(mask.astype(np.float32), shape, linear=True) > 0.5
