@@ -6,6 +6,7 @@ import pytest
 from astropy.io import fits
 from hypothesis import HealthCheck, settings
 
+import sunkit_fibril as sf
 from sunkit_fibril.data.full_disk import gong_cards
 
 settings.register_profile(
@@ -45,7 +46,7 @@ def gong_file(tmp_path):
 
 @pytest.fixture
 def kso_file(tmp_path):
-    """Write a square array as KSO does, with the disk of `gong_file` and north ``angle`` degrees anticlockwise of up."""
+    """Write a square array as KSO does, with the disk of `gong_file` and north ``angle`` degrees left of up."""
 
     def write(data, name="kanz_halph_fi_20200606_180000.fts.gz", *, angle=26.0, **cards):
         disk = gong_cards(len(data))
@@ -59,5 +60,32 @@ def kso_file(tmp_path):
         header.update(cards)
         fits.writeto(tmp_path / name, np.asarray(data), header)
         return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def write_frame(tmp_path):
+    """A function that saves a small simulated image under ``tmp_path``."""
+
+    def write(name, seed=0):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sf.data.simulate_fibrils(shape=(96, 96), rng=seed).image.save(path, overwrite=True)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def write_scan(tmp_path):
+    """A function that saves a small simulated scan under ``tmp_path``."""
+
+    def write(name, seed=0, **options):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        cube = sf.data.simulate_scan(shape=(32, 32), rng=seed, **options).cube
+        fits.writeto(path, cube.data, cube.wcs.to_header(), overwrite=True)
+        return path
 
     return write

@@ -40,7 +40,7 @@ def unpack_map(smap: GenericMap, *, name: str = "smap") -> Image:
     values = np.asarray(smap.data)
     valid = ~missing
     with np.errstate(over="ignore"):
-        data = values.astype(np.float32 if _fits_float32(values, valid) else np.float64, order="C")
+        data: NDArray[Any] = values.astype(np.float32 if _fits_float32(values, valid) else np.float64, order="C")
     data[missing] = np.nan
     unit = u.Unit(cards["BUNIT"]) if "BUNIT" in cards else None
     return Image(data, valid, SkyGrid(cards, data.shape), unit)

@@ -51,7 +51,7 @@ def simulate_gong_file(path: str | os.PathLike[str], *, rng: Seed = 0, overwrite
     """
     with atomic_write(path, overwrite=overwrite) as temporary:
         generator = np.random.default_rng(rng)
-        cards = gong_cards(_SIZE) | {"OBJECT": "Simulated Sun"}
+        cards: Cards = gong_cards(_SIZE) | {"OBJECT": "Simulated Sun"}
         mu_squared = 1 - _radius_squared(_SIZE, cards["CRPIX1"] - 1, cards["RADIUS"])
         image = np.where(mu_squared > 0, 0.55 + 0.45 * np.sqrt(np.abs(mu_squared)), 0.03)
         scale = _RADIUS_ARCSEC / cards["RADIUS"] * u.arcsec / u.pix

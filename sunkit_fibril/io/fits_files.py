@@ -13,6 +13,8 @@ from astropy.io import fits
 from astropy.io.fits.hdu.compressed._compression import CfitsioException
 from astropy.utils.exceptions import AstropyUserWarning
 
+from sunkit_fibril.io.cards import Cards, card_value
+
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, CfitsioException, fits.VerifyError)
 
 
@@ -44,7 +46,7 @@ def open_fits(path: Path) -> Iterator[fits.HDUList]:
             hdus = fits.open(file, memmap=False)
         except (OSError, KeyError, TypeError, ValueError, *_DAMAGE) as error:
             raise OSError(
-                f"{str(path)!r} is not a FITS file, or is truncated or damaged; check it, or download it again."
+                f"{str(path)!r} is not a FITS file, or is truncated or damaged; convert it, or download it again."
             ) from error
         try:
             with hdus:
@@ -60,3 +62,31 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
+
+
+def needs_scale(file: Path, reason: str) -> ValueError:
+    """Return the error for a file that does not say how large its pixels are."""
+    return ValueError(
+        f"{str(file)!r} has no usable plate scale: {reason} Give one, such as scale=0.1 * u.arcsec / u.pix "
+        "(--scale 0.1 on the command line)."
+    )
+
+
+def header_dict(header: fits.Header) -> Cards:
+    """Return the cards and commentary as sunpy keeps them, without those that cannot be parsed."""
+    cards: Cards = {}
+    comments = {}
+    for card in header.cards:
+        try:
+            key, value = card.keyword, card.value
+        except fits.VerifyError:
+            continue
+        if key in ("COMMENT", "HISTORY"):
+            cards[key] = f"{cards[key]}\n{card_value(value)}" if key in cards else card_value(value)
+        elif key and key not in cards and isinstance(value, str | int | float):
+            cards[key] = value
+            comments[key] = card_value(card.comment)
+    cards["KEYCOMMENTS"] = comments
+    if "WAVEUNIT" not in cards and (comment := str(comments.get("WAVELNTH", ""))).startswith("["):
+        cards["WAVEUNIT"] = comment[1:].partition("]")[0]
+    return cards

@@ -12,18 +12,19 @@ from astropy.io import fits
 from numpy.typing import ArrayLike, NDArray
 from sunpy.coordinates import Helioprojective
 from sunpy.map import GenericMap
+from sunpy.map.mapbase import MapMetaValidationError
 from sunpy.time import parse_time
 
 from sunkit_fibril._quantities import to_value
 from sunkit_fibril.io.cards import Cards, as_cards, card_value, drop
-from sunkit_fibril.io.fits_files import existing_file, open_fits, reading
+from sunkit_fibril.io.fits_files import existing_file, header_dict, needs_scale, open_fits, reading
 from sunkit_fibril.io.limits import check_image_size
 from sunkit_fibril.io.maps import STORAGE_KEYS, as_float, build_map, disown, sunpy_source
 from sunkit_fibril.io.pictures import is_picture, read_picture
 from sunkit_fibril.io.repairs import axes, gong, image_header
 from sunkit_fibril.io.repairs.no_wcs import parse_scale
 from sunkit_fibril.io.repairs.observer import OBSERVER_KEYS, SITE_KEYS
-from sunkit_fibril.io.repairs.units import unit_string
+from sunkit_fibril.io.repairs.units import repair_wavelength, unit_string
 
 __all__ = ["make_map", "read_map"]
 
@@ -155,29 +156,27 @@ def read_map(
     header: Cards
     if is_picture(file):
         if steps is None:
-            raise _needs_scale(file, "it is a picture.")
+            raise needs_scale(file, "it is a picture.")
         data, header = read_picture(file), {}
     else:
         data, header = _read_fits(file, hdu)
     cards = as_cards(header)
     if steps is None and not gong.matches(cards) and (sunpy_source(cards) or axes.in_other_frame(cards)):
+        # sunpy knows these better. They serve as they are, or as something to align with.
         drop(header, STORAGE_KEYS)
-        return sunpy.map.Map(data, header)
+        repair_wavelength(header)
+        try:
+            return sunpy.map.Map(data, header)
+        except MapMetaValidationError:
+            raise needs_scale(file, "CUNIT1 and CUNIT2 are not angles.") from None
     # As in sunpy, the observer is the Earth's centre even where the header gives the site.
     drop(cards, SITE_KEYS)
     try:
         cards = image_header(cards, data.shape, data=data, scale=steps)
     except axes.ScaleError as error:
-        raise _needs_scale(file, str(error)) from None
+        raise needs_scale(file, str(error)) from None
     cards = {key: card_value(value) for key, value in disown(cards).items() if len(key) <= 8}
     return build_map(data, cards | {key: header[key] for key in ("COMMENT", "HISTORY", "KEYCOMMENTS") if key in header})
-
-
-def _needs_scale(file: Path, reason: str) -> ValueError:
-    return ValueError(
-        f"{str(file)!r} has no usable plate scale: {reason} Give one, such as scale=0.1 * u.arcsec / u.pix "
-        "(--scale 0.1 on the command line)."
-    )
 
 
 def _pointing(center: SkyCoord, *, dated: bool) -> Cards:
@@ -200,10 +199,10 @@ def _read_fits(file: Path, hdu: int | str | None) -> tuple[NDArray[Any], Cards]:
     with open_fits(file) as hdus:
         image = _find_image(hdus, hdu, file)
         with reading(file):
-            header = _header_dict(image.header)
+            header = header_dict(image.header)
             if image is not hdus[0]:
                 # Archives often keep the date and the instrument in an empty primary header.
-                header = (_header_dict(hdus[0].header) if not hdus[0].shape else {}) | header
+                header = (header_dict(hdus[0].header) if not hdus[0].shape else {}) | header
             data = image.data.squeeze()
     if data.dtype.kind in "iu" and isinstance(header.get("BLANK"), int):
         blank = data == header["BLANK"] + header.get("BZERO", 0)
@@ -236,23 +235,3 @@ def _find_image(hdus: fits.HDUList, hdu: int | str | None, file: Path) -> Any:
                 "another extension with hdu=, or pass one plane to make_map."
             )
     raise OSError(f"{str(file)!r} holds no image, or is truncated before it; check the file, or download it again.")
-
-
-def _header_dict(header: fits.Header) -> Cards:
-    """Return the cards and commentary as sunpy keeps them, without those that cannot be parsed."""
-    cards: Cards = {}
-    comments = {}
-    for card in header.cards:
-        try:
-            key, value = card.keyword, card.value
-        except fits.VerifyError:
-            continue
-        if key in ("COMMENT", "HISTORY"):
-            cards[key] = f"{cards[key]}\n{card_value(value)}" if key in cards else card_value(value)
-        elif key and key not in cards and isinstance(value, str | int | float):
-            cards[key] = value
-            comments[key] = card_value(card.comment)
-    cards["KEYCOMMENTS"] = comments
-    if "WAVEUNIT" not in cards and (comment := str(comments.get("WAVELNTH", ""))).startswith("["):
-        cards["WAVEUNIT"] = comment[1:].partition("]")[0]
-    return cards

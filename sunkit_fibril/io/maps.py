@@ -21,6 +21,14 @@ from sunkit_fibril.io.repairs.observer import OBSERVER_KEYS, SITE_KEYS, SOLAR_RA
 # Present in the Maps that the package computes, as opposed to those it reads.
 VERSION_KEY = "SFVERSN"
 FRAME_KEYS = (*DATE_KEYS, *OBSERVER_KEYS, "RSUN_REF", "RSUN_OBS", "WCSNAME")
+# What the WCS of undated data holds, since sunpy's coordinates need a time and an observer.
+PLACEHOLDER_FRAME = {
+    "DATE-OBS": PLACEHOLDER_DATE,
+    "HGLN_OBS": 0.0,
+    "HGLT_OBS": 0.0,
+    "DSUN_OBS": u.au.to(u.m),
+    "RSUN_REF": SOLAR_RADIUS,
+}
 STORAGE_KEYS = (
     *("BSCALE", "BZERO", "BLANK", "CHECKSUM", "DATASUM"),
     *("SIMPLE", "XTENSION", "PCOUNT", "GCOUNT", "EXTEND", "BITPIX"),
@@ -28,7 +36,6 @@ STORAGE_KEYS = (
 
 _SOURCE_KEYS = {"TELESCOP": "SRCTELES", "INSTRUME": "SRCINSTR", "DETECTOR": "SRCDETEC", "OBSRVTRY": "SRCOBSRV"}
 _GRID_KEYS = {*axes.GEOMETRY_KEYS, *FRAME_KEYS, *_SOURCE_KEYS, *_SOURCE_KEYS.values(), "WAVELNTH", "WAVEUNIT"}
-_PLACEHOLDER_OBSERVER = {"HGLN_OBS": 0.0, "HGLT_OBS": 0.0, "DSUN_OBS": u.au.to(u.m), "RSUN_REF": SOLAR_RADIUS}
 
 
 class StandardMap(GenericMap):
@@ -118,7 +125,7 @@ class StandardMap(GenericMap):
             source.meta["RSUN_REF"] = radius
         result = GenericMap.reproject_to(source, target_wcs, **kwargs)
         smap, *footprint = result if isinstance(result, tuple) else (result,)
-        if smap.meta.get("WCSNAME") == axes.UNPLACED:
+        if smap.meta.get("WCSNAME") == axes.UNPLACED or smap.meta.get("DATE-OBS") == PLACEHOLDER_DATE:
             # The target's header may hold the placeholders, which must not pass for a date and an observer.
             smap = self._new_instance(smap.data, image_header(smap.meta, smap.data.shape), smap.plot_settings)
         return (smap, *footprint) if footprint else smap
@@ -137,7 +144,7 @@ def build_map(data: NDArray[Any], cards: Cards) -> GenericMap:
 
 def build_wcs(cards: Cards, shape: tuple[int, ...]) -> WCS:
     """Return the WCS of standard ``cards``, as a Map would but many times sooner."""
-    cards = cards if "DATE-OBS" in cards else cards | _PLACEHOLDER_OBSERVER | {"DATE-OBS": PLACEHOLDER_DATE}
+    cards = cards if "DATE-OBS" in cards else cards | PLACEHOLDER_FRAME
     wcs = WCS(naxis=2)
     for name in ("ctype", "cunit", "crpix", "crval", "cdelt"):
         setattr(wcs.wcs, name, [cards[f"{name.upper()}{axis}"] for axis in (1, 2)])
@@ -251,6 +258,6 @@ def _overrides(smap: GenericMap) -> Cards:
     for name in ("ctype", "cunit", "crpix", "crval", "cdelt"):
         for axis, value in enumerate(getattr(wcs, name), start=1):
             cards[f"{name.upper()}{axis}"] = str(value) if name == "cunit" else value
-    if smap.unit is not None:
+    if type(smap).unit is not GenericMap.unit and smap.unit is not None:
         cards["BUNIT"] = smap.unit.to_string()
     return cards | dict(zip(axes.MATRIX_KEYS, wcs.get_pc().ravel(), strict=True))

@@ -27,10 +27,13 @@ def read_picture(path: Path) -> NDArray[Any]:
             check_image_size(picture.size[::-1])
             if picture.format == "PNG" and getattr(picture, "n_frames", 1) > 1:
                 raise ValueError(f"{str(path)!r} is an animation; save its frames as separate pictures.")
+            deep_colour = any(tile.args in ("RGB;16B", "RGBA;16B") for tile in picture.tile)
             ImageOps.exif_transpose(picture, in_place=True)
             grey = picture.mode in ("L", "I", "I;16")
             pixels = np.asarray(picture if grey else picture.convert("RGBA"))
             transparent = pixels == picture.info.get("transparency", -1) if grey else pixels[..., 3] == 0
+        if deep_colour:
+            pixels = pixels[..., :3].astype(np.uint16) << 8 | _low_bytes(path)
     except (OSError, SyntaxError, EOFError) as error:
         raise damaged(path, error) from error
     if not grey:
@@ -39,6 +42,13 @@ def read_picture(path: Path) -> NDArray[Any]:
     if transparent.any():
         pixels = np.where(transparent, np.float32("nan"), pixels)
     return pixels[::-1].copy()
+
+
+def _low_bytes(path: Path) -> NDArray[np.uint8]:
+    """Return the bytes of a 16-bit colour PNG that Pillow drops, by decoding it in the other byte order."""
+    with PngImagePlugin.PngImageFile(path) as picture:
+        picture.tile = [tile._replace(args=f"{picture.mode};16L") for tile in picture.tile]
+        return np.asarray(ImageOps.exif_transpose(picture))[..., :3]
 
 
 def _signature(path: Path) -> bytes:

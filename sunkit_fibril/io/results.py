@@ -16,8 +16,9 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril import __version__
 from sunkit_fibril.io.atomic import atomic_write
-from sunkit_fibril.io.cards import as_cards, card_value
+from sunkit_fibril.io.cards import as_cards
 from sunkit_fibril.io.fits_files import damaged, existing_file, open_fits, reading
+from sunkit_fibril.io.image_hdus import image_hdu
 from sunkit_fibril.io.limits import check_image_size
 from sunkit_fibril.io.maps import build_map, disown, standard_cards
 from sunkit_fibril.io.styles import decode_style, encode_style
@@ -25,8 +26,6 @@ from sunkit_fibril.io.tables import decode_table, encode_table
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _MANIFEST = "MANIFEST"
-# Below this size, compressing an image takes longer than writing it does.
-_SMALL_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,8 @@ def write_result(
             hdus.append(hdu)
 
         for name, smap in maps.items():
-            add(_image_hdu(smap, name), name)
+            standard = build_map(np.asarray(smap.data), disown(standard_cards(smap, name)))
+            add(image_hdu(standard.data, as_cards(standard.meta)), name)
             manifest["maps"][name] = {"style": encode_style(smap.plot_settings), "masked": smap.mask is not None}
             if smap.mask is not None:
                 add(fits.ImageHDU(np.packbits(np.broadcast_to(smap.mask, smap.data.shape))), f"{name}_masked")
@@ -121,28 +121,6 @@ def _read_manifest(hdus: fits.HDUList, file: Path) -> dict[str, Any]:
                 check_image_size(hdu.shape)
                 return dict(json.loads(hdu.data.tobytes()))
     raise damaged(file, "its last extension is missing")
-
-
-def _image_hdu(smap: GenericMap, name: str) -> fits.ImageHDU:
-    smap = build_map(np.asarray(smap.data), disown(standard_cards(smap, name)))
-    cards = as_cards(smap.meta)
-    header = fits.Header([_card(key, card_value(value)) for key, value in cards.items() if len(key) <= 8])
-    data = smap.data
-    if data.nbytes > _SMALL_BYTES:
-        tile = (min(256, data.shape[0]), data.shape[1])
-        if data.dtype.kind in "iu" and data.itemsize <= 4:
-            return fits.CompImageHDU(data, header, compression_type="RICE_1", tile_shape=tile)
-        # Noise in the low digits of floats does not compress, but stretches without a value do.
-        if np.isnan(data[::7, ::7]).mean() > 0.8:
-            return fits.CompImageHDU(data, header, compression_type="GZIP_1", quantize_level=0, tile_shape=tile)
-    return fits.ImageHDU(data, header)
-
-
-def _card(key: str, value: str | float) -> fits.Card:
-    # astropy would cut a number to 20 characters, and so lose its last digits.
-    if isinstance(value, float):
-        return fits.Card.fromstring(f"{key:8}= {value!r:>20}".upper())
-    return fits.Card(key, value)
 
 
 def _read_image(hdus: fits.HDUList, name: str, entry: dict[str, Any]) -> GenericMap:

@@ -6,10 +6,15 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import colors
 
+_NORMS = {
+    name: getattr(colors, name)
+    for name in ("BoundaryNorm", "CenteredNorm", "TwoSlopeNorm", "PowerNorm", "LogNorm", "Normalize")
+}
+
 
 def encode_style(settings: dict[str, Any]) -> dict[str, Any]:
     """Describe a Map's ``plot_settings``."""
-    style = {key: value for key, value in settings.items() if isinstance(value, str | int | float)}
+    style: dict[str, Any] = {key: value for key, value in settings.items() if isinstance(value, str | int | float)}
     cmap, norm = settings.get("cmap"), settings.get("norm")
     if isinstance(cmap, colors.Colormap):
         extremes = {"bad": cmap.get_bad(), "under": cmap.get_under(), "over": cmap.get_over()}
@@ -42,9 +47,3 @@ def decode_style(style: dict[str, Any]) -> dict[str, Any]:
         kind, arguments = style["norm"]
         settings["norm"] = _NORMS[kind](**arguments)
     return settings
-
-
-_NORMS = {
-    name: getattr(colors, name)
-    for name in ("BoundaryNorm", "CenteredNorm", "TwoSlopeNorm", "PowerNorm", "LogNorm", "Normalize")
-}

@@ -70,7 +70,7 @@ def test_disk_geometry_agrees_with_sunpys_frames(smap):
 def test_no_surface_off_the_limb_or_without_pointing():
     grid = SkyGrid.from_header(CARDS, (20, 30))
     assert_array_equal(np.isnan(surface_steps(grid, [0, -2000], 0, 1, 0)), [[False, True]] * 2)
-    for missing in (["DATE-OBS"], ["CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"]):
+    for missing in (["DATE-OBS"], ["CRVAL1", "CRVAL2"]):
         grid = SkyGrid.from_header({key: CARDS[key] for key in CARDS if key not in missing}, (20, 30))
         assert radial_distance(grid) is None
         assert np.isnan(surface_steps(grid, 0, 0, 1, 0)).all()

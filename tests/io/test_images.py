@@ -24,7 +24,7 @@ NOISE = np.random.default_rng(0).integers(0, 255, (120, 160), dtype=np.uint8)
 
 def assert_unplaced(smap):
     grid = SkyGrid.from_map(smap)
-    assert not (grid.has_pointing or grid.has_date)
+    assert (grid.has_pointing, grid.has_date) == (False, False)
 
 
 def test_a_bare_array_claims_no_place_and_no_date(tmp_path):
@@ -185,6 +185,17 @@ def test_the_top_of_a_picture_is_north(mode, tmp_path):
 def test_depth_colour_and_transparency(pixels, expected, tmp_path):
     Image.fromarray(pixels).save(tmp_path / "a.png")
     assert_allclose(sf.read_map(tmp_path / "a.png", scale=SCALE).data[0], expected, rtol=1e-6)
+
+
+def test_sixteen_bit_colour_keeps_its_low_bytes(tmp_path):
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    rows = b"".join(b"\0" + np.repeat(row, 3).astype(">u2").tobytes() for row in RAMP)
+    header = struct.pack(">IIBBBBB", *RAMP.shape[::-1], 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+    assert_array_equal(sf.read_map(tmp_path / "a.png", scale=SCALE).data, RAMP[::-1])
 
 
 def test_a_jpeg_is_turned_as_its_exif_says(tmp_path):

@@ -53,7 +53,7 @@ def test_sparse_maps_take_little_room(cards, tmp_path):
 def test_a_bare_grid_stays_bare(cards, tmp_path):
     del cards["DATE-OBS"]
     grid = SkyGrid.from_map(round_trip(tmp_path, maps={"a": as_map(cards, np.ones((4, 4)))}).maps["a"])
-    assert not (grid.has_date or grid.has_pointing)
+    assert (grid.has_pointing, grid.has_date) == (False, False)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,14 @@ def names(table):
     return [url.rpartition("/")[2] for url in table["url"]]
 
 
+def failure(*query):
+    """Return the error of a search, which Fido raises in sunpy 7.0 and reports with its results in 8."""
+    try:
+        return Fido.search(*query).errors[0]
+    except (ConnectionError, ValueError) as error:
+        return error
+
+
 def stems(table):
     return [name.removesuffix("h.fits.fz") for name in names(table)]
 
@@ -120,8 +128,7 @@ def test_sample_keeps_the_first_frame_of_each_interval(archive):
     add_gong(archive, *(f"2024021600{minute:02d}{2 - minute % 3:02d}B" for minute in range(30)))
     hour = a.Time("2024-02-16", "2024-02-16 01:00")
     assert [stem[10:12] for stem in stems(Fido.search(hour, GONG, a.Sample(10 * u.min))[0])] == ["00", "10", "20"]
-    with pytest.raises(ValueError, match="Sample"):
-        Fido.search(hour, GONG, a.Sample(0 * u.s))
+    assert "above zero" in str(failure(hour, GONG, a.Sample(0 * u.s)))
 
 
 def test_nothing_found_is_an_empty_table(archive, fetch, tmp_path):
@@ -134,15 +141,13 @@ def test_nothing_found_is_an_empty_table(archive, fetch, tmp_path):
 def test_a_server_error_is_not_taken_for_a_missing_day(archive, status):
     add_gong(archive, "20240216000002B", "20240217000002B")
     archive.broken["/HA/haf/202402/20240217/"] = status
-    with pytest.raises(ConnectionError, match=f"20240217/.*{status}"):
-        Fido.search(a.Time("2024-02-16", "2024-02-18"), GONG)
+    assert f"20240217/: HTTP Error {status}" in str(failure(a.Time("2024-02-16", "2024-02-18"), GONG))
 
 
 def test_a_cut_off_listing_is_an_error(archive):
     add_gong(archive, "20240216000002B", "20240216000102B")
     archive.cut.add("/HA/haf/202402/20240216/")
-    with pytest.raises(ConnectionError, match="Could not list"):
-        Fido.search(a.Time("2024-02-16", "2024-02-16 01:00"), GONG)
+    assert "Could not list" in str(failure(a.Time("2024-02-16", "2024-02-16 01:00"), GONG))
 
 
 def test_a_cut_off_download_leaves_no_file_and_can_be_retried(archive, fetch, tmp_path):

@@ -1,7 +1,7 @@
 """Turn the headers that instruments really write into standard ones, with one module an instrument."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from astropy.io import fits
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sunkit_fibril.io.cards import Cards, as_cards
 from sunkit_fibril.io.repairs import axes, chase, dates, dkist, gong, kso, no_wcs, observer, units
 
-Header = Mapping[str, Any] | fits.Header
+Header: TypeAlias = Mapping[str, Any] | fits.Header
 
 
 def repair_header(header: Header) -> Cards:

@@ -65,8 +65,7 @@ def complete(cards: Cards) -> None:
     projection = types[0][4:8] if re.match(r"HPL[NT]-[A-Z]{3}", types[0]) else "-TAN"
     reference[0] = math.remainder(reference[0], 360 * 3600)
 
-    # Either card places the image: CRVAL is 0 by default, and CRPIX the centre.
-    if "DATE-OBS" not in cards or not {"CRVAL1", "CRPIX1"} & cards.keys():
+    if not {"DATE-OBS", "CRVAL1"} <= cards.keys():
         cards["WCSNAME"] = UNPLACED
     drop(cards, [key for key in cards if _SUPERSEDED.fullmatch(key)])
     for axis, name in ((1, "HPLN"), (2, "HPLT")):

@@ -16,6 +16,7 @@ def repair(cards: Cards) -> None:
     for axis, name in ((1, "HPLN-TAN"), (2, "HPLT-TAN")):
         cards.setdefault(f"CTYPE{axis}", name)
         cards.setdefault(f"CUNIT{axis}", "arcsec")
+        cards.setdefault(f"CRVAL{axis}", 0.0)
     if "CRVAL3" in cards and "CTYPE3" not in cards:
         # CRVAL3 is the first plane's wavelength, although CRPIX3 is 0.
         cards.update(CTYPE3="AWAV", CUNIT3="Angstrom", CRPIX3=number(cards, "CRPIX3", 0) + 1)

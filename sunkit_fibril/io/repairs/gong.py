@@ -30,8 +30,15 @@ def repair(cards: Cards, original: Cards, data: NDArray[Any] | None, scale: Scal
     if math.isnan(cards["RSUN_OBS"]):
         cards["RSUN_OBS"] = observer.SOLAR_RADIUS / number(cards, "DSUN_OBS") * erfa.DR2AS
     # A header with units is a user's own repair, which sunpy's operations keep up to date.
-    if scale is not None or not {"CDELT1", "CUNIT1"} <= cards.keys():
-        steps = scale or _steps(cards, original, data)
+    if not {"CDELT1", "CUNIT1"} <= cards.keys():
+        try:
+            steps = tuple(_steps(cards, original, data))
+        except axes.ScaleError:
+            if scale is None:
+                raise
+            steps = scale
+        # sunpy takes a GONG Map's reference position, which it writes when shifting one, to be in degrees.
+        cards.update({key: number(cards, key, 0) * 3600 for key in ("CRVAL1", "CRVAL2")})
         cards.update(CUNIT1="arcsec", CUNIT2="arcsec", CDELT1=float(steps[0]), CDELT2=float(steps[1]))
     cards.update(CTYPE1="HPLN-TAN", CTYPE2="HPLT-TAN", WAVEUNIT="Angstrom")
     cards.setdefault("DETECTOR", f"GONG {text(cards, 'SITENAME')}".strip())

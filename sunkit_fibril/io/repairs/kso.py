@@ -20,6 +20,7 @@ def repair(cards: Cards, original: Cards) -> None:
     """Apply the rotation and put the limb in arcsec."""
     for axis in (1, 2):
         cards.setdefault(f"CUNIT{axis}", "arcsec")
+        cards.setdefault(f"CRVAL{axis}", 0.0)
     if "WAVELNTH" in cards:
         cards.setdefault("WAVEUNIT", "Angstrom")
     angle = -number(cards, "ANGLE", -number(cards, "CROTA1", number(original, "CROTA1", 0)))

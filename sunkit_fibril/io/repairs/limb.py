@@ -22,7 +22,7 @@ def measure_radius(data: NDArray[Any], centre: NDArray[np.float64]) -> float | N
     column, row = np.rint(points.real).astype(int), np.rint(points.imag).astype(int)
     inside = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
     rays = np.full(points.shape, np.nan)
-    rays[inside] = data[row[inside], column[inside]]
+    rays[inside] = np.asarray(data)[row[inside], column[inside]]
 
     falls = rays[:, :-2] - rays[:, 2:]
     steepest = np.nan_to_num(falls, nan=-np.inf).argmax(axis=1)

@@ -46,6 +46,9 @@ def apply_scale(cards: Cards, scale: Scale) -> None:
         for axis in (1, 2):
             if f"CRVAL{axis}" in cards:
                 cards[f"CRVAL{axis}"] = number(cards, f"CRVAL{axis}", 0) * arcsec[axis - 1]
+        if agrees and "RSUN_OBS" in cards and all(abs(number(cards, f"CRVAL{i}")) < sides.max() for i in (1, 2)):
+            # The reference is disk centre, so this keeps the limb on the same pixels.
+            cards["RSUN_OBS"] *= float(np.mean(scale / sides))
     else:
         drop(cards, ["CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"])
     axes.set_matrix(cards, matrix / sides * scale)

@@ -1,6 +1,7 @@
 """Units of the data and of the wavelength, in spellings that sunpy and FITS accept."""
 
 import math
+import warnings
 from functools import lru_cache
 
 import astropy.units as u
@@ -22,6 +23,11 @@ def repair(cards: Cards) -> None:
     if stated := str(cards.pop("BUNIT", "")).strip():
         spelling = _standard_spelling(stated)
         cards.update({"SRCUNIT": stated} if spelling is None else {"BUNIT": spelling})
+    repair_wavelength(cards)
+
+
+def repair_wavelength(cards: Cards) -> None:
+    """Respell WAVEUNIT alone."""
     wavelength_unit = _WAVELENGTH_UNITS.get(text(cards, "WAVEUNIT"))
     drop(cards, ["WAVEUNIT"])
     if wavelength_unit:
@@ -41,5 +47,7 @@ def unit_string(unit: u.UnitBase) -> str:
 
 @lru_cache
 def _standard_spelling(stated: str) -> str | None:
-    unit = u.Unit(_DATA_UNITS.get(stated.upper(), stated), parse_strict="silent")
+    # Unlike "silent", "warn" accepts discouraged spellings such as DN/s/pixel.
+    with warnings.catch_warnings(action="ignore", category=u.UnitsWarning):
+        unit = u.Unit(_DATA_UNITS.get(stated.upper(), stated), parse_strict="warn")
     return None if isinstance(unit, u.UnrecognizedUnit) else unit_string(unit)

@@ -126,6 +126,15 @@ def test_gong_whose_scale_is_lost_is_refused(operation, gong_file, disk):
         unpack_map(operation(sunpy.map.Map(gong_file(disk))))
 
 
+def test_gong_shifted_by_sunpy(gong_file, disk):
+    shifted = sunpy.map.Map(gong_file(disk)).shift_reference_coord(3 * u.arcsec, 0 * u.arcsec)
+    assert SkyGrid.from_map(shifted).pixel_to_world(127, 127).Tx.arcsec == pytest.approx(3)
+
+
+def test_a_corrected_scale_leaves_the_limb_on_its_pixels(gong_file, disk):
+    assert limb_pixels(sf.read_map(gong_file(disk), scale=1.02 * STEP * u.arcsec / u.pix)) == pytest.approx(112)
+
+
 @pytest.mark.parametrize("without", [(), ("ANGLE",), ("CROTA1",), ("RSUN_ARC",)])
 def test_kso_rotation_and_limb(without, kso_file, disk):
     path = kso_file(disk, "KANZ.FTS", angle=26.0)

@@ -53,7 +53,9 @@ def test_lengths_in_the_wrong_unit_are_replaced(fault, cards):
     assert repair_header(cards | fault)["RSUN_OBS"] == pytest.approx(950.7, abs=0.6)
 
 
-@pytest.mark.parametrize(("stated", "unit"), [("Counts", u.ct), ("DN/s", u.DN / u.s), ("Gauss", u.G), ("arb.", None)])
+@pytest.mark.parametrize(
+    ("stated", "unit"), [("Counts", u.ct), ("DN/s/pixel", u.DN / u.s / u.pix), ("Gauss", u.G), ("arb.", None)]
+)
 def test_data_units(stated, unit, cards):
     assert sunpy.map.Map(np.ones((4, 4)), image_header(cards | {"BUNIT": stated}, (4, 4))).unit == unit
 
