@@ -34,7 +34,8 @@ def _add_trace(parser: argparse.ArgumentParser) -> None:
     _add_files(parser, "FITS, PNG or JPEG images")
     _add_reading(parser)
     add = parser.add_argument_group("tracing").add_argument
-    add("--polarity", choices=["dark", "bright"], help="the kind of fibril (default: dark)")
+    _add_polarity(add)
+    add("--off-limb", action="store_true", help="also trace beyond the limb")
     add("--method", choices=["network", "threshold"], help="the tracer (default: network)")
     add("--model", type=Path, metavar="FILE", help="weights from 'train' (default: the shipped ones)")
     add("--samples", type=int, metavar="N", help="Monte Carlo samples (default: 50)")
@@ -69,6 +70,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=_shape, metavar="ROWSxCOLUMNS|auto", help="the lattice of classes (default: 4x4)")
     add("--method", choices=["batch", "online"], help="how to train; online is the paper's (default: batch)")
     add("--epochs", type=int, metavar="N", help="passes through the training spectra")
+    add("--training-size", type=_number_or_name, metavar="N|all", help="how many spectra to train on")
     _add_seed(add)
 
 
@@ -76,12 +78,15 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="FOLDER", help="holds image/ and, if you have labels, label/")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="the model to write, as NAME.safetensors")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add("--overwrite", action="store_true", help="replace that file, and a checkpoint left by another run")
     _add_scale(add)
     add("--start", metavar="shipped|FILE", help="fine-tune this model (default: train from scratch)")
     add("--architecture", choices=["default", "paper"], help="our network or the FibrilNet paper's")
     add("--width", type=int, metavar="N", help="channels of the network's first level")
     add("--steps", type=int, metavar="N", help="optimiser steps; an interrupted run resumes from its checkpoint")
+    add("--learning-rate", type=float, metavar="RATE", help="the highest learning rate (default: the recipe's)")
+    add("--bfloat16", action="store_true", help="compute in 16 bits: fast on processors built for it, slow on others")
+    _add_polarity(add)
     add("--validation", type=float, metavar="SHARE", help="the share of images held out (default: 0.1)")
     _add_device(add)
     _add_seed(add)
@@ -107,7 +112,7 @@ def _add_files(parser: argparse.ArgumentParser, kind: str) -> None:
 def _add_reading(parser: argparse.ArgumentParser) -> Any:
     add = parser.add_argument_group("reading").add_argument
     _add_scale(add)
-    add("--hdu", type=_extension, metavar="NUMBER|NAME", help="the FITS extension (default: the first that suits)")
+    add("--hdu", type=_number_or_name, metavar="NUMBER|NAME", help="the FITS extension (default: the first that suits)")
     return add
 
 
@@ -122,6 +127,10 @@ def _add_scans(parser: argparse.ArgumentParser) -> None:
 
 def _add_scale(add: Any) -> None:
     add("--scale", type=_scale, metavar="ARCSEC", help="arcsec a pixel, for pictures and for FITS files without a WCS")
+
+
+def _add_polarity(add: Any) -> None:
+    add("--polarity", choices=["dark", "bright"], help="the kind of fibril (default: dark)")
 
 
 def _add_device(add: Any) -> None:
@@ -184,5 +193,5 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _extension(text: str) -> int | str:
+def _number_or_name(text: str) -> int | str:
     return int(text) if text.isdecimal() else text

@@ -63,7 +63,7 @@ def _segment(**options: Any) -> int:
 
 def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> int:
     images, labels = sf.read_training_folder(folder, scale=scale)
-    sf.train(images, labels, output=output, **options)
+    sf.train(images, labels, output=output, **options).history.pprint_all()
     print(f"Wrote {output}. Use it with: sunkit-fibril trace --model {output} IMAGE")
     return 0
 

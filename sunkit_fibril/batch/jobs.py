@@ -9,12 +9,13 @@ from typing import Any
 
 import sunkit_fibril as sf
 from sunkit_fibril._progress import progress_bar
-from sunkit_fibril.batch.naming import FITS_SUFFIXES, IMAGE_SUFFIXES, Inputs, plan_results
+from sunkit_fibril.batch.naming import Inputs, plan_results
 from sunkit_fibril.batch.report import BatchReport
 from sunkit_fibril.batch.schedulers import connect, run_locally, run_on_cluster
 from sunkit_fibril.batch.stamps import digest, file_digest
 from sunkit_fibril.batch.task import Job, Outcome
 from sunkit_fibril.io.fits_files import existing_file
+from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES
 
 
 def trace_files(
@@ -144,8 +145,7 @@ def segment_files(
         A trained SOM, its file, or the file of a segmentation. By default one is trained here, on up
         to eight scans spread evenly through the inputs.
     **options
-        Options of `read_cube` and, without ``som``, of `SpectralSOM`. ``shape="auto"`` chooses the
-        lattice on the first of those scans.
+        Options of `read_cube` and, without ``som``, of `SpectralSOM`.
 
     Returns
     -------

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES
+
 Inputs = str | os.PathLike | Iterable[str | os.PathLike]
 
-FITS_SUFFIXES = tuple(f".{name}{packing}" for name in ("fits", "fts", "fit") for packing in ("", ".gz", ".fz", ".bz2"))
-IMAGE_SUFFIXES = (*FITS_SUFFIXES, ".png", ".jpg", ".jpeg")
-PRODUCTS = ("fibrils", "lines", "measures", "classes")
-_OWN_SUFFIXES = tuple(f".{product}.{extension}" for product in PRODUCTS for extension in ("fits", "png"))
+_PRODUCTS = ("fibrils", "lines", "measures", "classes")
+_OWN_SUFFIXES = tuple(f".{product}.{extension}" for product in _PRODUCTS for extension in ("fits", "png"))
 
 
 @dataclass

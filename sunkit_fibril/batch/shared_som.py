@@ -18,10 +18,6 @@ Reader = Callable[[Path], Any]
 def train_shared_som(sources: Sequence[Path], read: Reader, options: Mapping[str, Any]) -> SpectralSOM:
     """Train on scans spread through the run. Bad ones are passed over here, and reported when they are classified."""
     chosen = sources if len(sources) == 1 else _largest_alike(_spread(sources, read))
-    if options["shape"] == "auto":
-        from sunkit_fibril.spectra.sweep import sweep_lattices
-
-        options = {**options, "shape": sweep_lattices(read(chosen[0])).best_shape}
     return SpectralSOM(**options).fit(map(read, chosen))
 
 

@@ -77,7 +77,7 @@ def _plain(value: object) -> object:
         case np.ndarray() if type(value) is np.ndarray and not value.dtype.hasobject:
             return [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
         case SkyCoord():
-            return [repr(value.replicate().frame.replicate_without_data()), _plain(value.cartesian.xyz)]
+            return [repr(value.frame.replicate_without_data()), _plain(value.cartesian.xyz)]
     # Equal objects may pickle differently, which repeats work; different ones never pickle alike.
     return hashlib.sha256(pickle.dumps(value)).hexdigest()
 

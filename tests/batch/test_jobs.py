@@ -1,0 +1,146 @@
+import os
+import shutil
+from pathlib import Path
+
+import astropy.units as u
+import numpy as np
+import pytest
+import sunpy.map
+from numpy.testing import assert_array_equal
+
+import sunkit_fibril as sf
+from sunkit_fibril.batch import stamps
+
+SHIPPED = sorted((Path(sf.__file__).parent / "data" / "weights").glob("*.safetensors"))
+
+
+def listing(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def velocity(path):
+    return sf.LineFit.read(path).velocity.data
+
+
+def test_results_equal_the_library_call_and_open_in_sunpy(write_frame, tmp_path):
+    source = write_frame("in/frame.fits")
+    report = sf.trace_files(source, tmp_path / "out", samples=5)
+    expected = sf.trace_fibrils(sf.read_map(source), samples=5)
+    assert len(expected.catalog) > 0
+    assert_array_equal(sf.FibrilTracing.read(report.results[source]).labels.data, expected.labels.data)
+    assert len(sunpy.map.Map(report.results[source])) > 5
+
+
+def test_bad_files_do_not_stop_the_rest(write_scan, tmp_path):
+    good = [write_scan("in/a.fits"), write_scan("in/c.fits")]
+    (tmp_path / "in/b.fits").write_bytes(good[0].read_bytes()[:9000])
+    report = sf.fit_files([tmp_path / "in", tmp_path / "missing.fits"], tmp_path / "out")
+    assert list(report.results) == good
+    assert "truncated" in report.failures[tmp_path / "in/b.fits"]
+    assert "does not exist" in report.failures[tmp_path / "missing.fits"]
+    assert listing(tmp_path / "out") == ["a.lines.fits", "c.lines.fits"]
+
+
+def test_a_rerun_keeps_results_and_adds_what_is_missing(write_scan, tmp_path):
+    first = write_scan("in/a.fits")
+    target = sf.fit_files(first, tmp_path / "out").results[first]
+    before = target.stat()
+    # Neither a moved input nor a default that is spelt out changes the result.
+    moved = (tmp_path / "in").rename(tmp_path / "moved")
+    report = sf.fit_files(moved, tmp_path / "out", polarity="auto", plot=True)
+    assert report.kept == [moved / "a.fits"]
+    assert (target.stat().st_ino, target.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert (tmp_path / "out/a.lines.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("change", ["input", "options", "program"])
+def test_an_outdated_result_is_made_anew_and_set_aside(write_scan, tmp_path, monkeypatch, change):
+    source = write_scan("a.fits")
+    target = sf.fit_files(source, tmp_path / "out").results[source]
+    earlier = target.read_bytes()
+    (tmp_path / "out/a.lines.png").write_text("the earlier picture")
+    options = {"rest_wavelength": 6563 * u.AA} if change == "options" else {}
+    if change == "input":
+        times = source.stat()
+        write_scan("a.fits", seed=1)
+        os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
+    if change == "program":
+        monkeypatch.setattr(stamps, "_program_digest", lambda: "another version")
+
+    report = sf.fit_files(source, tmp_path / "out", **options)
+    assert not report.kept
+    assert report.set_aside[source].read_bytes() == earlier
+    assert listing(tmp_path / "out") == ["a.lines.fits", "a.lines.fits.old1", "a.lines.png.old1"]
+    assert_array_equal(velocity(target), sf.fit_line(sf.read_cube(source), **options).velocity.data)
+
+
+def test_a_model_counts_by_its_content(write_frame, tmp_path):
+    source = write_frame("a.fits")
+    first, second = (Path(shutil.copy(SHIPPED[0], tmp_path / name)) for name in ("1.safetensors", "2.safetensors"))
+    assert sf.trace_files(source, tmp_path, model=first, samples=2).results
+    assert sf.trace_files(source, tmp_path, model=second, samples=2).kept == [source]
+    second.write_bytes(second.read_bytes()[:1000])
+    assert list(sf.trace_files(source, tmp_path, model=second, samples=2).failures) == [source]
+
+
+@pytest.mark.parametrize("occupant", ["foreign", "cut short", "another input's"])
+def test_other_files_are_replaced_only_when_asked(write_scan, tmp_path, occupant):
+    source, other = write_scan("monday/a.fits"), write_scan("tuesday/a.fits", seed=1)
+    target = sf.fit_files(other if occupant == "another input's" else source, tmp_path / "out").results.popitem()[1]
+    content = {"foreign": b"my notes", "cut short": target.read_bytes()[:-5000]}.get(occupant, target.read_bytes())
+    target.write_bytes(content)
+    assert "overwrite=True" in sf.fit_files(source, tmp_path / "out").failures[source]
+    assert target.read_bytes() == content
+
+    assert not sf.fit_files(source, tmp_path / "out", overwrite=True).failures
+    assert_array_equal(velocity(target), sf.fit_line(sf.read_cube(source)).velocity.data)
+    assert listing(tmp_path / "out") == ["a.lines.fits"]
+
+
+def test_a_full_disk_leaves_the_earlier_result_and_the_rerun_completes(write_scan, tmp_path):
+    resource = pytest.importorskip("resource")
+    source = write_scan("a.fits")
+    target = sf.fit_files(source, tmp_path / "out").results[source]
+    earlier = target.read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The second limit is met by the stamp, after the result itself has been written.
+    for room in (len(earlier) // 2, len(earlier) - 100):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            report = sf.fit_files(source, tmp_path / "out", overwrite=True)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert report.failures[source].startswith(f"Could not write {target}: ")
+        assert listing(tmp_path / "out") == ["a.lines.fits"]
+        assert target.read_bytes() == earlier
+    assert not sf.fit_files(source, tmp_path / "out", overwrite=True).failures
+
+
+def test_one_som_serves_all_scans_despite_odd_ones(write_scan, tmp_path):
+    odd = write_scan("in/0.fits", wavelengths=np.linspace(8540, 8544, 17) * u.AA)
+    broken = tmp_path / "in/1.fits"
+    broken.write_text("not FITS")
+    good = [write_scan(f"in/{number}.fits", seed=number) for number in (2, 3)]
+    report = sf.segment_files(tmp_path / "in", tmp_path / "out", shape=(2, 2))
+    assert list(report.failures) == [odd, broken]
+    assert "wavelengths" in report.failures[odd]
+    som = sf.SpectralSOM((2, 2)).fit([sf.read_cube(path) for path in good])
+    for source in good:
+        stored = sf.SpectralSegmentation.read(report.results[source])
+        assert_array_equal(stored.labels.data, som.predict(sf.read_cube(source)).labels.data)
+
+    assert sf.segment_files(good, tmp_path / "out", som=report.results[good[0]]).kept == good
+    assert list(sf.segment_files(good[:1], tmp_path / "out", shape=(2, 2)).set_aside) == good[:1]
+
+
+def test_mistakes_in_the_call_are_raised_before_any_work(write_scan, tmp_path):
+    source = write_scan("a.fits")
+    with pytest.raises(TypeError, match="no option 'windows'"):
+        sf.fit_files(source, tmp_path / "out", windows=1)
+    with pytest.raises(TypeError, match="scheduler is 4"):
+        sf.fit_files(source, tmp_path / "out", scheduler=4)
+    with pytest.raises(ValueError, match="shape would have no effect"):
+        sf.segment_files(source, tmp_path / "out", som="som.fits", shape=(2, 2))
+    with pytest.raises(ValueError, match="None of the 2 inputs"):
+        sf.segment_files([tmp_path / "x.fits", tmp_path / "y.fits"], tmp_path / "out")
+    assert not (tmp_path / "out").exists()

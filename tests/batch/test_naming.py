@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sunkit_fibril.batch.naming import picture_path, plan_results
+from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
+
+
+def names(inputs, output):
+    plan = plan_results(inputs, output, "fibrils", IMAGE_SUFFIXES)
+    return [target.relative_to(output).as_posix() for target in plan.values()]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        (["a/x.fits", "a/y.FTS.GZ", "a/z.1.fits.fz"], ["x", "y", "z.1"]),
+        (["a/x.fits", "b/x.fits", "b/y.fits"], ["a/x", "b/x", "y"]),
+        (["a/raw/x.fits", "b/raw/x.fits"], ["a/raw/x", "b/raw/x"]),
+        (["a/x.fits", "a/x.png"], ["x.fits", "x.png"]),
+        (["a/x.fits", "b/../a/x.fits"], ["x"]),
+        (["a/Hα scan"], ["Hα scan"]),  # noqa: RUF001
+    ],
+)
+def test_results_are_named_after_inputs(tmp_path, inputs, expected):
+    assert names([tmp_path / name for name in inputs], tmp_path) == [f"{name}.fibrils.fits" for name in expected]
+
+
+@given(
+    st.sets(
+        st.lists(st.sampled_from(["a", "b", "a.fits", "a.png", "a.fits.png"]), min_size=1, max_size=3).map(tuple),
+        min_size=1,
+    )
+)
+def test_no_two_inputs_share_a_result(paths):
+    root = Path("/no/such/folder").absolute()
+    found = names([root.joinpath(*parts) for parts in paths], root / "out")
+    assert len(set(found)) == len(paths)
+
+
+def test_folders_are_searched_for_inputs_alone(tmp_path):
+    for name in [
+        "b.fits",
+        "a.JPG",
+        "day/c.fits",
+        "notes.txt",
+        "._b.fits",
+        ".git/d.png",
+        "b.fibrils.fits",
+        "b.lines.png",
+    ]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "day" / "loop").symlink_to(tmp_path)
+    assert names(tmp_path, tmp_path) == ["a.fibrils.fits", "b.fibrils.fits", "day/c.fibrils.fits"]
+
+
+def test_one_input_may_name_its_result(tmp_path):
+    assert plan_results(tmp_path / "a.png", tmp_path / "a.fits", "fibrils", ()) == {
+        tmp_path / "a.png": tmp_path / "a.fits"
+    }
+    assert picture_path(tmp_path / "a.fits", "fibrils") == tmp_path / "a.fibrils.png"
+    assert picture_path(tmp_path / "a.fibrils.fits", "fibrils") == tmp_path / "a.fibrils.png"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "message"),
+    [
+        ([], "out", "inputs is empty"),
+        (["."], "out", "holds no input"),
+        ([3], "out", "holds a int"),
+        (["a.fits", "b.fits"], "out.fits", "2 inputs"),
+        (["a.fits"], "a.fits", "the input itself"),
+        (["a.fits"], "out.fits.gz", "would not be compressed"),
+        (["a.fits"], "notes.txt", "is a file"),
+    ],
+)
+def test_impossible_plans_are_refused(tmp_path, monkeypatch, inputs, output, message):
+    monkeypatch.chdir(tmp_path)
+    Path("notes.txt").touch()
+    with pytest.raises((ValueError, TypeError, OSError), match=message):
+        plan_results(inputs, output, "fibrils", IMAGE_SUFFIXES)
