@@ -37,7 +37,7 @@ class SpectralSOM:
         Passes over the training spectra: by default 60 for batch training and 20 for online training.
     training_size : `int` or "all", optional
         How many evenly spread spectra of a scan to train on, all of which are held in memory. By default 16384, or
-        128 for each node if that is more. Every pixel is classified in any case.
+        64 for each node if that is more. Every pixel is classified in any case.
     sigma_0, tau_0 : `float`, optional
         Online only. The neighbourhood is ``sigma_0 * exp(-t / tau_0)`` nodes wide after ``t`` spectra have been
         presented. By default it shrinks from half the longer side to 0.2.

@@ -9,12 +9,12 @@ import numpy as np
 
 from sunkit_fibril.spectra.som_input import SPECTRA, Channels, Scan
 from sunkit_fibril.spectra.som_lattice import Shape, channel_guides, flat_sheet, orient, spectral_guides
-from sunkit_fibril.spectra.som_model import SAMPLE_SIZE, Model, compare_levels, training_levels
+from sunkit_fibril.spectra.som_model import Model, compare_levels, training_levels
 from sunkit_fibril.spectra.som_repair import separate_groups
+from sunkit_fibril.spectra.som_sampling import SAMPLE_SIZE, default_size
 from sunkit_fibril.spectra.som_scaling import Scaling, drop_outliers, light_levels
 from sunkit_fibril.spectra.som_training import BATCH_EPOCHS, BatchTrainer, train_online
 
-_SPECTRA_FOR_A_NODE = 128
 _EVERY_SPECTRUM = 2**62
 _ONLINE_EPOCHS = 20
 # By default, online training decays from these rates (the gentler ones for a warm start) to the last two.
@@ -64,7 +64,7 @@ class Options:
         """Return how many spectra to take from a scan."""
         if self.training_size == "all":
             return _EVERY_SPECTRUM
-        return int(self.training_size or max(SAMPLE_SIZE, _SPECTRA_FOR_A_NODE * shape[0] * shape[1]))
+        return int(self.training_size or default_size(shape[0] * shape[1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import unpack_map
 from sunkit_fibril.io.align import align_map
 from sunkit_fibril.spectra.fit_result import LineFit
+from sunkit_fibril.spectra.som_sampling import spread_indices
 
 SPECTRA, LINE_FIT, MAPS = "cube", "line fit", "list of Maps"
 LINE_PARAMETERS = ("depth", "width", "velocity")
@@ -24,7 +25,6 @@ LINE_PARAMETERS = ("depth", "width", "velocity")
 # As a Doppler shift this is 0.15 km/s. Wavelengths that were stored as float32 stay well within it.
 _WAVELENGTH_TOLERANCE = 5e-7
 _BLOCK_PIXELS = 2**15
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 BlockFunction = Callable[[np.ndarray, slice], Any]
 
@@ -122,9 +122,7 @@ class Scan:
 
     def _read(self, count: int) -> np.ndarray:
         rows, columns = self.grid.shape
-        steps = np.arange(count)
-        # One pixel from each stretch, at a place that never lines up with columns or stripes.
-        chosen = ((steps + steps * _GOLDEN_RATIO % 1) * (rows * columns / count)).astype(np.intp)
+        chosen = spread_indices(rows * columns, count)
 
         def pick(values: np.ndarray, block: slice) -> np.ndarray:
             first, last = np.searchsorted(chosen, [block.start * columns, block.stop * columns])

@@ -1,15 +1,19 @@
 """The lattice of a self-organizing map, and the physical rule that numbers its nodes."""
 
+import math
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+
+from sunkit_fibril.spectra.som_sampling import thin
 
 Shape = tuple[int, int]
 
 MOST_NODES = 4096
 # Steps of power iteration: enough to reach a principal component unless the next is nearly as strong.
 _PULLS = 20
+_SPECTRA_FOR_COVARIANCE = 4096
 
 
 def check_shape(shape: Any, name: str = "shape") -> Shape:
@@ -27,12 +31,6 @@ def lateral_squares(shape: Shape) -> np.ndarray:
     """Return the squared distance on the lattice between each pair of nodes."""
     rows, columns = np.indices(shape, dtype=float).reshape(2, -1)
     return (rows[:, None] - rows) ** 2 + (columns[:, None] - columns) ** 2
-
-
-def are_apart(shape: Shape, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Tell which pairs of nodes touch neither by a side nor by a corner."""
-    columns = shape[1]
-    return (np.abs(first // columns - second // columns) > 1) | (np.abs(first % columns - second % columns) > 1)
 
 
 def spectral_guides(wavelengths: np.ndarray, profile: np.ndarray) -> np.ndarray:
@@ -57,24 +55,24 @@ def flat_sheet(shape: Shape, sample: np.ndarray, guides: np.ndarray) -> np.ndarr
     The plane is that of ``guides``, pulled towards the two leading principal components. The components themselves
     would jump from scan to scan, since their signs are free and their order can swap.
     """
-    some = np.ascontiguousarray(sample[:, :: max(1, min(len(sample) // 16, sample.shape[1] // 4096))])
+    some = thin(sample, _SPECTRA_FOR_COVARIANCE)
     # Unlike BLAS, einsum sums in one order whatever the number of threads.
     covariance = np.einsum("ip,kp->ik", some, some).astype(float) / some.shape[1]
-    axes: list[np.ndarray] = []
-    spreads = []
+    offsets = []
     for axis in guides:
         for _ in range(_PULLS):
-            axis = np.einsum("ik,k->i", covariance, _across(axis, axes))
-        axes.append(_across(axis, axes))
-        spreads.append(np.sqrt(abs(np.einsum("i,ik,k", axes[-1], covariance, axes[-1]))))
-    return np.einsum("aj,a,ak->jk", _positions(shape), spreads, axes)
+            axis = _unit(np.einsum("ik,k->i", covariance, axis))
+        variance = np.einsum("i,ik,k", axis, covariance, axis)
+        covariance -= variance * np.outer(axis, axis)
+        offsets.append(np.sqrt(abs(variance)) * axis)
+    return np.einsum("aj,ak->jk", _positions(shape), offsets)
 
 
 def orient(shape: Shape, weights: np.ndarray, guides: np.ndarray) -> np.ndarray:
     """Turn and mirror the lattice so that the first guide rises along its longer side and the second across it."""
     along, across = np.einsum("ak,jk->aj", guides, weights - weights.mean(axis=0))
     along = _unit(along)
-    trends = np.array([along, _across(across, [along])])
+    trends = np.array([along, _unit(across - np.sum(across * along) * along)])
     nodes = np.arange(len(weights)).reshape(shape)
     turns = [nodes, nodes.T] if shape[0] == shape[1] else [nodes]
     orders = [turn[::down, ::right].ravel() for turn in turns for down in (1, -1) for right in (1, -1)]
@@ -88,13 +86,5 @@ def _positions(shape: Shape) -> np.ndarray:
     return np.array([_unit(place - place.mean()) * np.sqrt(len(place)) for place in places])
 
 
-def _across(vector: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
-    """Return the unit vector along the part of ``vector`` at right angles to ``others``; zeros if it has none."""
-    rest = _unit(vector)
-    for other in others:
-        rest = rest - np.sum(rest * other) * other
-    return _unit(rest) if np.abs(rest).max() > 1e-6 else np.zeros_like(rest)
-
-
 def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (np.sqrt(np.sum(vector**2)) or 1.0)
+    return vector / (math.hypot(*vector.tolist()) or 1.0)

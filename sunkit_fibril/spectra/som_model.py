@@ -9,11 +9,11 @@ import numpy as np
 
 from sunkit_fibril.spectra.som_input import LINE_FIT, SPECTRA, Channels, Scan
 from sunkit_fibril.spectra.som_kernels import find_winners, measure_members, pack_nodes
-from sunkit_fibril.spectra.som_lattice import Shape, are_apart
+from sunkit_fibril.spectra.som_lattice import Shape, lateral_squares
+from sunkit_fibril.spectra.som_sampling import SAMPLE_SIZE, thin
 from sunkit_fibril.spectra.som_scaling import Scaling, light_levels
 from sunkit_fibril.spectra.som_training import nearest_nodes
 
-SAMPLE_SIZE = 2**14
 _SPECTRA_TO_FIT_BRIGHTNESS = 1024
 # How much nearer to the nodes another brightness must bring the spectra, before it overrules their median.
 _CLEARLY_NEARER = 0.98
@@ -53,8 +53,7 @@ class Model:
         if self.channels.kind != SPECTRA or is_training_scan:
             return gains
         # In another field of view, such as a cut-out of the umbra, the median misleads; the profiles' shapes do not.
-        few = sample.take(np.linspace(0, sample.shape[1] - 1, _SPECTRA_TO_FIT_BRIGHTNESS).astype(int), axis=1)
-        misfit = partial(self._misfit, few)
+        misfit = partial(self._misfit, thin(sample, _SPECTRA_TO_FIT_BRIGHTNESS))
         best = median = float(gains[0])
         for reach, steps in ((3, 41), (1.05, 11), (1.008, 9)):
             best = min(best * np.geomspace(1 / reach, reach, steps), key=misfit)
@@ -68,6 +67,9 @@ class Model:
         nodes = len(centres)
         moments, members, lock = np.zeros((nodes, 2, centres.shape[1])), np.zeros(nodes + 1, np.intp), Lock()
 
+        # Nodes that touch by a corner are sqrt(2) apart.
+        apart = lateral_squares(self.shape).ravel() > 2
+
         def classify_block(values: np.ndarray, rows: slice) -> int:
             values[~scaling.used] = 0
             first, second = np.empty((2, values.shape[1]), np.int32)
@@ -79,9 +81,9 @@ class Model:
             with lock:
                 np.add(moments, sums, out=moments)
                 np.add(members, counts, out=members)
-            return int(np.count_nonzero(are_apart(self.shape, first, second) & (first >= 0)))
+            return int(np.count_nonzero(apart.take(first * nodes + second) & (first >= 0)))
 
-        apart = sum(scan.map_blocks(classify_block, "Classifying spectra"))
+        errors = sum(scan.map_blocks(classify_block, "Classifying spectra"))
         counts = members[1:]
         if not counts.any():
             scan.sample(SAMPLE_SIZE, scaling.used)  # Raises the error that names the cause.
@@ -92,7 +94,7 @@ class Model:
                 (centres + shift).astype(np.float32),
                 np.sqrt((square - shift**2).clip(0)).astype(np.float32),
             )
-        return Classes(labels, distance, means, scatter, float(apart / counts.sum()))
+        return Classes(labels, distance, means, scatter, float(errors / counts.sum()))
 
     def _misfit(self, sample: np.ndarray, gain: float) -> float:
         """Return the typical distance to the nearest node, on the scan's own scale of brightness."""

@@ -5,10 +5,12 @@ Training spends its nodes where the spectra are many, so two small regions can e
 cut in two. Here a node is moved when it is idle, or when a class has a gap. Scans without gaps are left as they are.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from sunkit_fibril.spectra.som_sampling import default_size, thin
 from sunkit_fibril.spectra.som_training import BatchTrainer, nearest_nodes, squared_distances
 
 _ROUNDS = 16
@@ -38,6 +40,7 @@ class _Cut:
 
 def separate_groups(trainer: BatchTrainer, sample: np.ndarray, weights: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     """Return the repaired nodes. If any has moved, all are seated anew, as near as can be to the flat ``sheet``."""
+    sample = thin(sample, default_size(len(weights)))
     repaired = weights
     for _ in range(_ROUNDS):
         moved = _move_nodes(sample, repaired)
@@ -57,7 +60,8 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     """Put the idle nodes to work, or else move one node into a gap; return None if neither is worthwhile."""
     winners = nearest_nodes(sample, weights)
     counts = np.bincount(winners, minlength=len(weights))
-    classes = np.split(sample.T[np.argsort(winners.astype(np.int16), kind="stable")], np.cumsum(counts)[:-1])
+    by_class = sample.take(np.argsort(winners.astype(np.int16), kind="stable"), axis=1)
+    classes = np.split(by_class, np.cumsum(counts)[:-1], axis=1)
     cuts = [(node, cut) for node, spectra in enumerate(classes) if (cut := _best_cut(spectra))]
     cuts.sort(key=lambda item: -item[1].gain)
     if cuts and not counts.all():
@@ -70,7 +74,7 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     if cuts and not _lie_apart(classes, weights):
         cuts = [(node, cut) for node, cut in cuts if cut.fullness < _CLEAR_GAP]
     for node, cut in cuts:
-        sides = [classes[node][~cut.upper], classes[node][cut.upper]]
+        sides = [classes[node][:, ~cut.upper], classes[node][:, cut.upper]]
         centres = np.concatenate([np.delete(weights, node, axis=0), cut.centres])
         merged = _merge_two([*classes[:node], *classes[node + 1 :], *sides], centres, cut.gain)
         if merged is not None:
@@ -85,13 +89,13 @@ def _lie_apart(classes: list[np.ndarray], weights: np.ndarray) -> bool:
 
 
 def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
-    cut = _best_cut(np.concatenate([first, second]))
+    cut = _best_cut(np.concatenate([first, second], axis=1))
     return cut is not None and cut.fullness < _GAP
 
 
 def _merge_two(classes: list[np.ndarray], centres: np.ndarray, gain: float) -> np.ndarray | None:
     """Merge two classes, other than the last two, that cost less scatter than ``gain`` or have no gap between them."""
-    counts = np.array([len(spectra) for spectra in classes])
+    counts = np.array([spectra.shape[1] for spectra in classes])
     # Ward's rise in scatter.
     costs = squared_distances(centres) / np.add.outer(1 / counts, 1 / counts)
     costs[-2, -1] = costs[-1, -2] = np.inf
@@ -105,20 +109,20 @@ def _merge_two(classes: list[np.ndarray], centres: np.ndarray, gain: float) -> n
 
 
 def _best_cut(spectra: np.ndarray) -> _Cut | None:
-    """Cut (spectrum, channel) at its emptiest gap, or if it has none, across the middle of its longest axis."""
-    count = len(spectra)
+    """Cut spectra at its emptiest gap, or if it has none, across the middle of its longest axis."""
+    count = spectra.shape[1]
     if count < 2:
         return None
-    centred = spectra - np.einsum("pk->k", spectra) / count
-    squares = np.einsum("pk,pk->p", centred, centred)
+    centred = spectra - np.einsum("kp->k", spectra)[:, None] / count
+    squares = np.einsum("kp,kp->p", centred, centred)
     if squares.max() < _SAME_SPECTRUM**2:
         return None
-    longest = centred[squares.argmax()]
+    longest = centred[:, squares.argmax()]
     for _ in range(3):
         along = _project(centred, longest)
-        longest = np.einsum("pk,p->k", centred, along)
+        longest = np.einsum("kp,p->k", centred, along)
     # A small group beside a large one hardly lengthens the class, but makes it lopsided.
-    lopsided = np.einsum("pk,p->k", centred, squares - along**2)
+    lopsided = np.einsum("kp,p->k", centred, squares - along**2)
     views = [along, _project(centred, lopsided)] if lopsided.any() else [along]
     fullness, upper = min((_emptiest_place(view) for view in views), key=lambda place: place[0])
     if fullness >= _GAP:
@@ -126,13 +130,13 @@ def _best_cut(spectra: np.ndarray) -> _Cut | None:
     size = np.count_nonzero(upper)
     if size in (0, count):
         return None
-    centres = np.array([np.einsum("pk,p->k", spectra, side / np.float32(side.sum())) for side in (~upper, upper)])
+    centres = np.array([np.einsum("kp,p->k", spectra, side / np.float32(side.sum())) for side in (~upper, upper)])
     gain = np.sum((centres[0] - centres[1]) ** 2) * size * (count - size) / count
     return _Cut(float(gain), fullness, upper, min(size, count - size), centres)
 
 
 def _project(centred: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    return np.einsum("pk,k->p", centred, axis / np.float32(np.sqrt(np.sum(axis.astype(float) ** 2))))
+    return np.einsum("kp,k->p", centred, axis / math.hypot(*axis.tolist()))
 
 
 def _emptiest_place(values: np.ndarray) -> tuple[float, np.ndarray]:

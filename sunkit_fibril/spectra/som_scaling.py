@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sunkit_fibril.spectra.som_sampling import thin
+
 # The share of values at each end of a channel that is not trusted, and the same for spikes in one wavelength.
 _TAIL, _SPIKE_TAIL = 0.001, 0.02
 _FEWEST_TO_TRIM = 20
@@ -22,10 +24,11 @@ class Scaling:
     @classmethod
     def learn(cls, sample: np.ndarray) -> "Scaling":
         """Take each channel's mean and standard deviation, once its tails are clipped."""
-        clipped = np.clip(sample, *_trusted_range(np.sort(sample, axis=1), _TAIL)).astype(float)
+        ranked = np.sort(thin(sample), axis=1)
+        clipped = np.clip(ranked, *_trusted_range(ranked, _TAIL)).astype(float)
         mean = clipped.mean(axis=1)
         clipped -= mean[:, None]
-        spread = np.sqrt(np.einsum("kp,kp->k", clipped, clipped) / sample.shape[1])
+        spread = np.sqrt(np.einsum("kp,kp->k", clipped, clipped) / ranked.shape[1])
         # Rounding alone makes a float32 plane vary by a part in 1e7.
         return cls(mean, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 5e-7 * np.abs(mean)))
 
@@ -53,11 +56,15 @@ class Scaling:
 
 def drop_outliers(sample: np.ndarray, *, spectral: bool) -> np.ndarray:
     """Leave out the spectra with a value so far from all others that it would claim a node."""
-    ranked = np.sort(sample, axis=1)
+    ranked = np.sort(thin(sample), axis=1)
     outlier = _beyond(sample, *_trusted_range(ranked, _TAIL)).any(axis=0)
     if spectral and len(sample) >= _FEWEST_WAVELENGTHS_FOR_SPIKES:
-        # A small bright region stands out at several wavelengths, and a cosmic ray at one.
-        outlier |= _beyond(sample, *_trusted_range(ranked, _SPIKE_TAIL), reach=2).sum(axis=0, dtype=np.int32) == 1
+        extreme = _beyond(sample, *_trusted_range(ranked, _SPIKE_TAIL), reach=2)
+        suspects = np.flatnonzero(extreme.any(axis=0))
+        # A small region stands out at neighbouring wavelengths too, and a cosmic ray does not.
+        offsets = np.pad(np.abs(sample[:, suspects] - ranked[:, [ranked.shape[1] // 2]]), ((1, 1), (0, 0)))
+        alone = offsets[1:-1] > 4 * np.fmax(offsets[:-2], offsets[2:])
+        outlier[suspects] |= (extreme[:, suspects] & alone).any(axis=0)
     return sample.compress(~outlier, axis=1) if 0 < outlier.sum() < len(outlier) else sample
 
 

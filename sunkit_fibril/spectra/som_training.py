@@ -13,6 +13,8 @@ _ORDERING, _SETTLING = 0.35, 0.55
 # Widths of the zone in which nodes share a spectrum, in squared node spacings.
 _FIRST_MARGIN, _LAST_MARGIN = 3.0, 0.5
 _LAST_SIGMA = 0.35
+# A node with less than this share of the mean count has strayed.
+_FEW = 0.05
 # Multiply-adds that are worth handing to a thread.
 _WORK_OF_A_PART = 2**23
 _NO_SECOND = np.empty(0, np.int32)
@@ -32,7 +34,7 @@ class BatchTrainer:
         channels, count = sample.shape
         self._shape = shape
         nodes = shape[0] * shape[1]
-        parts = min(32, max(1, sample.size * nodes // _WORK_OF_A_PART))
+        parts = 2 ** int(np.log2(np.clip(sample.size * nodes / _WORK_OF_A_PART, 1, 16)))
         self._parts = [np.ascontiguousarray(sample[:, span]) for span in spans(count, -(-count // parts))]
         self._winners = [np.full(part.shape[1], -1, np.int32) for part in self._parts]
         self._totals = np.zeros((len(self._parts), nodes + 1, channels + 1))
@@ -54,9 +56,14 @@ class BatchTrainer:
         counts = np.ones(len(weights))
         with progress_bar(epochs, "Training the SOM", unit="epoch") as bar:
             for sigma, margin in zip(sigmas, [*[_FIRST_MARGIN] * ordering, *settled], strict=True):
-                totals = self._share(weights, margin * _squared_spacing(weights, counts))
+                squares = squared_distances(weights)
+                totals = self._share(weights, margin * _squared_spacing(squares, counts))
                 counts = totals[:, -1]
-                weights = _means(_spread(totals, self._shape, sigma) if sigma else totals, weights)
+                if sigma:
+                    totals = _spread(totals, self._shape, sigma)
+                elif not ordered:
+                    totals = _draw_in_strays(totals, weights, squares)
+                weights = _means(totals, weights)
                 bar.update()
             for _ in range(epochs - int(_ORDERING * planned) - settling):
                 weights = self.refine(weights)
@@ -117,10 +124,20 @@ def squared_distances(weights: np.ndarray) -> np.ndarray:
     return squares
 
 
-def _squared_spacing(weights: np.ndarray, counts: np.ndarray) -> float:
+def _squared_spacing(squares: np.ndarray, counts: np.ndarray) -> float:
     """Return the squared distance from a typical spectrum's node to the node next to that."""
-    nearest = np.clip(squared_distances(weights).min(axis=1), 1e-6, 1e6)
+    nearest = np.clip(squares.min(axis=1), 1e-6, 1e6)
     return np.exp(np.sum(counts * np.log(nearest)) / counts.sum())
+
+
+def _draw_in_strays(totals: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Pull the nodes that ordering left between groups of spectra halfway towards the nearest busy node."""
+    counts = totals[:, -1]
+    lacking = _FEW * counts.mean() - counts
+    if lacking.max() <= 0:
+        return totals
+    halfway = (weights + weights[np.where(lacking > 0, np.inf, squares).argmin(axis=1)]) / 2
+    return totals + lacking.clip(0)[:, None] * np.column_stack([halfway, np.ones(len(weights))])
 
 
 def _spread(totals: np.ndarray, shape: Shape, sigma: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from sunkit_fibril.spectra.som_fitting import Options, TrainingSet
 from sunkit_fibril.spectra.som_input import open_scans
 from sunkit_fibril.spectra.som_lattice import Shape, check_shape
 from sunkit_fibril.spectra.som_model import Model
+from sunkit_fibril.spectra.som_sampling import spread_indices
 from sunkit_fibril.spectra.som_training import nearest_nodes
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ def sweep_lattices(cubes: Any, *, shapes: Iterable[tuple[int, int]] | None = Non
     som = SpectralSOM(lattices[0], **options)
     training = TrainingSet.gather(open_scans(cubes), max(map(som._options.sample_size, lattices)))
     spectra = training.sample.T.astype(float)
-    few = slice(None, None, -(-len(spectra) // _SILHOUETTE_SPECTRA))
+    few = spread_indices(len(spectra), min(len(spectra), _SILHOUETTE_SPECTRA))
     rows = [
         (
             *model.shape,
