@@ -20,7 +20,8 @@ _WAVELENGTH_UNITS = {
 
 def repair(cards: Cards) -> None:
     """Respell BUNIT and WAVEUNIT. A BUNIT that is no unit moves to SRCUNIT."""
-    if stated := str(cards.pop("BUNIT", "")).strip():
+    if "BUNIT" in cards:
+        stated = str(cards.pop("BUNIT")).strip()
         spelling = _standard_spelling(stated)
         cards.update({"SRCUNIT": stated} if spelling is None else {"BUNIT": spelling})
     repair_wavelength(cards)
