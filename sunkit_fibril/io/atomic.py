@@ -39,8 +39,8 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[P
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
         except OSError as error:
-            reason = error.strerror or error
-            raise type(error)(*filter(None, [error.errno, f"Could not write {str(path)!r}: {reason}"])) from error
+            message = f"Could not write {str(path)!r}: {error.strerror or error}. Check the free space and permissions."
+            raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
         check_writable(path, overwrite=overwrite)
         temporary.replace(destination)
         for abandoned in destination.parent.glob(f"{prefix}*"):

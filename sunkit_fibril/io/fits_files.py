@@ -60,7 +60,7 @@ def reading(path: Path) -> Iterator[None]:
     """Report as damage the assorted errors that astropy raises when data or extensions end too soon."""
     try:
         yield
-    except (OSError, KeyError, IndexError, TypeError, ValueError) as error:
+    except (OSError, AttributeError, KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
 
 

@@ -204,6 +204,8 @@ def _read_fits(file: Path, hdu: int | str | None) -> tuple[NDArray[Any], Cards]:
                 # Archives often keep the date and the instrument in an empty primary header.
                 header = (header_dict(hdus[0].header) if not hdus[0].shape else {}) | header
             data = image.data.squeeze()
+            # gzip only checks a file against its checksum at the end.
+            image.fileinfo()["file"].seek(0, os.SEEK_END)
     if data.dtype.kind in "iu" and isinstance(header.get("BLANK"), int):
         blank = data == header["BLANK"] + header.get("BZERO", 0)
         data = np.where(blank, np.float32("nan"), as_float(data)) if blank.any() else data

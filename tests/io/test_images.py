@@ -219,6 +219,15 @@ def test_a_truncated_file(suffix, share, tmp_path):
         sf.read_map(path, scale=SCALE)
 
 
+def test_a_gzip_file_that_fails_its_checksum(tmp_path):
+    fits.writeto(tmp_path / "a.fits", NOISE)
+    content = bytearray(gzip.compress((tmp_path / "a.fits").read_bytes(), compresslevel=0))
+    content[10000] ^= 1
+    (tmp_path / "a.fits.gz").write_bytes(content)
+    with pytest.raises(OSError, match="damaged"):
+        sf.read_map(tmp_path / "a.fits.gz", scale=SCALE)
+
+
 def test_things_that_are_no_image(tmp_path):
     (tmp_path / "page.fits").write_text("<html>Not found</html>")
     fits.writeto(tmp_path / "cube.fits", np.ones((3, 4, 5)))

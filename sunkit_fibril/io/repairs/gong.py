@@ -48,10 +48,10 @@ def repair(cards: Cards, original: Cards, data: NDArray[Any] | None, scale: Scal
 def _steps(cards: Cards, original: Cards, data: NDArray[Any] | None) -> NDArray[np.float64]:
     """Return the arcsec a pixel along x and y, whatever sunpy has done to the Map."""
     radius = np.array([number(cards, key, number(cards, "RADIUS")) for key in ("FNDLMBMI", "FNDLMBMA")])
-    if not (radius.min() > 0 and cards["RSUN_OBS"] > 0):
-        raise axes.ScaleError("its GONG header lacks the radius of the limb (SOLAR-R, FNDLMBMI and FNDLMBMA).")
-    native = cards["RSUN_OBS"] / radius
     size, centre = _pair(cards, "NAXIS"), _pair(cards, "CRPIX")
+    if not (radius.min() > 0 and cards["RSUN_OBS"] > 0 and np.isfinite(centre).all()):
+        raise axes.ScaleError("its GONG header does not give the limb (CRPIX, SOLAR-R, FNDLMBMI and FNDLMBMA).")
+    native = cards["RSUN_OBS"] / radius
     first_size, first_centre = _archive_frame(original, radius)
     turn = axes.stated_matrix(cards, "PC", diagonal=1)
 
@@ -70,10 +70,8 @@ def _steps(cards: Cards, original: Cards, data: NDArray[Any] | None) -> NDArray[
             whole = np.allclose(binning, binning.round()) and np.array_equal(first_size // binning.round(), size)
             if whole or np.allclose(first_size / binning, size, rtol=1e-7):
                 binnings.append(binning)
-        # Map.superpixel adds up integers in 64 bits.
-        summed = data is not None and data.dtype.kind in "iu" and data.itemsize * 8 > number(original, "BITPIX", 64) > 0
         within = cut.min() >= 0 and (cut + size <= first_size).all()
-        if within and np.allclose(cut, cut.round(), rtol=0, atol=1e-6) and not summed:
+        if within and np.allclose(cut, cut.round(), rtol=0, atol=1e-6) and not _looks_binned(data, original):
             binnings.append(np.ones(2))
         if len(binnings) == 1 and not np.allclose(binnings[0], 1):
             return native * binnings[0]
@@ -96,6 +94,20 @@ def _steps(cards: Cards, original: Cards, data: NDArray[Any] | None) -> NDArray[
         "it is a GONG image that sunpy has resampled, binned or rotated without recording the new pixel size, and "
         "its limb is not in view to measure. Open the original file with sunkit_fibril.read_map, and change that Map."
     )
+
+
+def _looks_binned(data: NDArray[Any] | None, original: Cards) -> bool:
+    """Tell from the values whether a cutout was binned by an odd number, which can leave the header of a plain one."""
+    if data is None:
+        return False
+    if data.dtype.kind in "iu":
+        # Map.superpixel adds up integers in 64 bits.
+        return data.itemsize == 8 and 0 < number(original, "BITPIX", 64) < 64
+    row = np.nan_to_num(np.asarray(data[len(data) // 2], dtype=float))
+    whole, *whole_sums = (
+        np.allclose(row * side**2, np.rint(row * side**2), rtol=0, atol=1e-6) for side in (1, 3, 5, 7)
+    )
+    return not whole and any(whole_sums)
 
 
 def _archive_frame(original: Cards, radius: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -10,7 +10,8 @@ from sunkit_fibril.io.cards import Cards, drop, number, text
 
 _DATA_UNITS = {
     **dict.fromkeys(["CCD COUNTS", "COUNTS", "COUNT", "CTS"], "ct"),
-    **{"ADU": "adu", "DN": "DN", "GAUSS": "G", "KM/S": "km/s", "M/S": "m/s", "DEGREE": "deg", "DEGREES": "deg"},
+    **dict.fromkeys(["GAUSS", "MX/CM^2", "MX/CM2", "MX / CM2"], "G"),
+    **{"ADU": "adu", "DN": "DN", "KM/S": "km/s", "M/S": "m/s", "DEGREE": "deg", "DEGREES": "deg"},
 }
 _WAVELENGTH_UNITS = {
     **dict.fromkeys(["A", "AA", "ANG", "ANGSTROM", "ANGSTROMS", "-10"], "Angstrom"),

@@ -116,7 +116,8 @@ def test_gong_changed_by_sunpy_gets_its_true_scale(change, saved, gong_file, dis
         lambda m: cut(m, 90, 90, 64).superpixel([2, 2] * u.pix, func=np.mean),
         lambda m: cut(m, 90, 90, 64).resample([50, 50] * u.pix),
         lambda m: cut(m.superpixel([2, 2] * u.pix), 50, 50, 30),
-        # This one leaves the very header of a plain cut.
+        # These two leave the very header of a plain cut.
+        lambda m: cut(m, 90, 90, 63).superpixel([3, 3] * u.pix, func=np.mean),
         lambda m: cut(m, 90, 90, 63).superpixel([3, 3] * u.pix),
         lambda m: cut(m, 90, 90, 64).rotate(10 * u.deg, missing=0),
     ],

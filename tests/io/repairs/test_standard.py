@@ -54,7 +54,8 @@ def test_lengths_in_the_wrong_unit_are_replaced(fault, cards):
 
 
 @pytest.mark.parametrize(
-    ("stated", "unit"), [("Counts", u.ct), ("DN/s/pixel", u.DN / u.s / u.pix), ("Gauss", u.G), ("arb.", None), ("", u.one)]
+    ("stated", "unit"),
+    [("Counts", u.ct), ("DN/s/pixel", u.DN / u.s / u.pix), ("Gauss", u.G), ("arb.", None), ("", u.one)],
 )
 def test_data_units(stated, unit, cards):
     assert sunpy.map.Map(np.ones((4, 4)), image_header(cards | {"BUNIT": stated}, (4, 4))).unit == unit
