@@ -16,6 +16,7 @@ from sunpy.map import GenericMap, make_fitswcs_header
 
 from sunkit_fibril._angles import axial, axial_direction
 from sunkit_fibril._quantities import positive_value, to_value
+from sunkit_fibril._seeds import Rng
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.data._layouts import Fibril, along_field, apart, make_region
 from sunkit_fibril.data._render import Camera, Sky, make_texture, render
@@ -23,8 +24,7 @@ from sunkit_fibril.visualization.colours import ORIENTATION
 
 __all__ = ["FibrilScene", "simulate_fibrils"]
 
-Seed = int | np.random.Generator | None
-
+Seed = Rng
 _DATE = "2020-06-06T12:00:00"
 _LINE_CENTRE = 6562.8 * u.AA
 _SCALE = 0.1 * u.arcsec / u.pix
@@ -137,7 +137,7 @@ class FibrilScene:
             np.broadcast_arrays(
                 fibril.label,
                 *self._camera.to_pixels(fibril.points + self._shift),
-                np.arange(len(fibril.points)) * fibril.step,
+                np.cumsum(np.abs(np.diff(fibril.points, prepend=fibril.points[0]))),
                 axial_direction(tangents.real, tangents.imag),
                 np.abs(fibril.curvature),
                 width,
@@ -191,7 +191,7 @@ def simulate_fibrils(
     noise: float = 0.01,
     texture: float = 0.06,
     shear: u.Quantity = 15 * u.deg,
-    rng: Seed = 0,
+    rng: Rng = 0,
 ) -> FibrilScene:
     """
     Simulate an H-alpha image of curved fibrils on a mottled background, at disk centre.

@@ -10,8 +10,9 @@ from sunpy.map import MapSequence
 from sunpy.sun.models import differential_rotation
 
 from sunkit_fibril._quantities import positive_value
+from sunkit_fibril._seeds import Rng
 from sunkit_fibril.data._layouts import Fibril
-from sunkit_fibril.data.scenes import FibrilScene, Seed, simulate_fibrils, sky_position
+from sunkit_fibril.data.scenes import FibrilScene, simulate_fibrils, sky_position
 
 __all__ = ["FibrilSequence", "simulate_sequence"]
 
@@ -54,7 +55,7 @@ def simulate_sequence(
     amplitude: u.Quantity = 0.15 * u.arcsec,
     drift: u.Quantity = 0.001 * u.arcsec / u.s,
     jitter: u.Quantity = 0.2 * u.arcsec,
-    rng: Seed = 0,
+    rng: Rng = 0,
     **scene: Any,
 ) -> FibrilSequence:
     """
@@ -140,9 +141,9 @@ def _lives(frames: int, count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _moved(fibril: Fibril, offset: float) -> Fibril:
-    chord = fibril.points[-1] - fibril.points[0]
-    heading = np.exp(1j * (np.angle(chord) % np.pi))
-    return replace(fibril, points=fibril.points + 1j * heading * offset)
+    """Move every point at right angles to the fibril, towards its orientation plus 90 deg."""
+    sense = 1 if 0 <= np.angle(fibril.points[-1] - fibril.points[0]) < np.pi else -1
+    return replace(fibril, points=fibril.points + 1j * sense * fibril.tangents * offset)
 
 
 def _rotated_west(time: u.Quantity, scene: FibrilScene) -> float:

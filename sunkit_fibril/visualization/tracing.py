@@ -172,6 +172,10 @@ def plot_uncertainty(
     figure, panel = sky_axes(smap, axes)
     title = {"aleatoric": "Aleatoric (data) uncertainty", "epistemic": "Epistemic (model) uncertainty"}[kind]
     largest = float(np.max(smap.data, where=np.isfinite(smap.data), initial=0))
+    if not np.isfinite(smap.data).any():
+        _thin.show_ground(smap, None, panel, title=title)
+        panel.text(0.5, 0.5, "Not estimated by this method", color="white", ha="center", transform=panel.transAxes)
+        return figure
     style: dict[str, Any] = {"cmap": smap.plot_settings["cmap"], "norm": Normalize(0, largest or 0.25)}
     if same_projection(panel, smap.wcs):
         image = _thin.PeakImage(panel, smap.data, **style)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import sunpy.map
 from astropy.coordinates import SkyCoord
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sunpy.physics.differential_rotation import solar_rotate_coordinate
 
@@ -11,11 +11,6 @@ import sunkit_fibril as sf
 from sunkit_fibril.analysis import shear_error
 
 PIXEL = u.arcsec / u.pix
-
-
-@pytest.fixture(scope="module")
-def scene():
-    return sf.data.simulate_fibrils(shape=(160, 160), shear=25 * u.deg)
 
 
 def bare(values, shape=(40, 40)):
@@ -26,7 +21,6 @@ def edited(smap, data=None, **cards):
     return sunpy.map.Map(smap.data if data is None else data, {**smap.meta, **cards})
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 179), st.integers(-360, 360))
 def test_sign_and_range(fibril, field):
     vector = 500 * np.exp(1j * np.radians(field)) * u.G

@@ -103,8 +103,8 @@ def test_bad_options_are_named(options):
 def test_sequence_moves_as_it_says():
     sequence = simulate_sequence(frames=6, shape=(128, 128), layout="separate", period=80 * u.s)
     assert u.allclose((sequence.maps[5].date - sequence.maps[0].date).to(u.s), 100 * u.s)
-    centres = []
+    curves = []
     for scene, shift in zip(sequence.scenes, sequence.shifts.value, strict=True):
         points = scene.points[scene.points["label"] == sequence.oscillating]
-        centres.append(0.1 * complex(points["x"].value.mean(), points["y"].value.mean()) - complex(*shift))
-    assert np.abs(np.array(centres) - centres[0]) == pytest.approx([0, 0.15, 0, 0.15, 0, 0.15], abs=1e-6)
+        curves.append(0.1 * (points["x"].value + 1j * points["y"].value) - complex(*shift))
+    assert np.abs(np.array(curves) - curves[0]).mean(axis=1) == pytest.approx([0, 0.15, 0, 0.15, 0, 0.15], abs=1e-6)

@@ -1,7 +1,7 @@
 import astropy.units as u
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from skimage.io import imread
 from sklearn.metrics import accuracy_score, f1_score, rand_score
@@ -17,7 +17,6 @@ def scene():
     return simulate_fibrils(shape=(96, 96))
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
 @given(masks, masks)
 def test_scores_match_scikit_learn(found, truth):
     flat = found.ravel(), truth.ravel()
@@ -59,7 +58,6 @@ def test_missing_pixels_take_no_part():
     assert metrics.pixel_similarity([[1, np.nan, 0, 1]], np.ma.masked_equal([[1, 0, 1, 9]], 9)) == 0.5
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
 @given(masks)
 def test_thickening_round_trip(mask):
     thick = metrics.thicken(mask, origin="upper")

@@ -1,0 +1,69 @@
+"""Centre lines as a table for other programs."""
+
+import os
+
+import astropy.units as u
+from astropy.table import QTable
+
+from sunkit_fibril import __version__
+from sunkit_fibril._world.motion import to_sky
+from sunkit_fibril.analysis._points import pixels_of, points_of
+from sunkit_fibril.fibrils.result import FibrilTracing
+from sunkit_fibril.io.atomic import atomic_write
+
+__all__ = ["write_centre_lines"]
+
+_DESCRIPTIONS = {
+    "label": "The fibril, as in the catalog",
+    "distance": "Along the fibril from its first point",
+    "x": "Column, from 0 at the centre of the first pixel",
+    "y": "Row, from 0 at the centre of the first pixel",
+    "Tx": "Helioprojective, towards solar west",
+    "Ty": "Helioprojective, towards solar north",
+    "orientation": "Counter-clockwise from solar west",
+    "orientation_error": "Standard error of the orientation",
+}
+
+
+def write_centre_lines(tracing: FibrilTracing, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """
+    Write the ordered points of every centre line as an ECSV table.
+
+    The columns are ``label``, ``distance``, ``x`` and ``y`` (pixels), ``Tx`` and ``Ty`` (helioprojective),
+    ``orientation`` and ``orientation_error``. The table's ``meta["wcs"]`` has the image's WCS, date and observer.
+    If ``meta["has_pointing"]`` is false, ``Tx`` and ``Ty`` are only offsets within the image.
+
+    Parameters
+    ----------
+    tracing : `~sunkit_fibril.FibrilTracing`
+        The fibrils.
+    path : path-like
+        The file, which `astropy.table.QTable.read` opens.
+    overwrite : bool, optional
+        Whether to replace a file that exists.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from astropy.table import QTable
+    >>> import sunkit_fibril as sf
+    >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(128, 128)).image, method="threshold")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_centre_lines(tracing, f"{folder}/lines.ecsv")
+    ...     QTable.read(f"{folder}/lines.ecsv")["Tx"].unit
+    Unit("arcsec")
+    """
+    points, grid = points_of(tracing), tracing.grid
+    sky = to_sky(grid, *pixels_of(points)) * u.arcsec
+    columns = {**points.columns, "Tx": sky.real, "Ty": sky.imag}
+    table = QTable({name: columns[name] for name in _DESCRIPTIONS}, descriptions=_DESCRIPTIONS)
+    cards = {key: value if isinstance(value, str) else float(value) for key, value in grid.cards.items()}
+    table.meta = {"creator": f"sunkit_fibril {__version__}", "has_pointing": grid.has_pointing, "wcs": cards}
+    row = "%d" + " %.5f" * (len(_DESCRIPTIONS) - 1) + "\n"
+    with (
+        atomic_write(path, overwrite=overwrite) as temporary,
+        temporary.open("w", encoding="utf-8", newline="") as file,
+    ):
+        # astropy writes the header; it would take longer over the rows than the tracing took.
+        table[:0].write(file, format="ascii.ecsv")
+        file.writelines(row % values for values in table.as_array().tolist())

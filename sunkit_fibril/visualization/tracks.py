@@ -1,0 +1,174 @@
+"""Plots of fibrils through time. Each returns its figure."""
+
+from typing import TYPE_CHECKING
+
+import astropy.units as u
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from ndcube import NDCube
+
+from sunkit_fibril._world.cuts import slice_axes
+from sunkit_fibril.visualization._axes import plain_axes, with_unit
+
+if TYPE_CHECKING:
+    from sunkit_fibril.analysis import FibrilTracks, Oscillation
+
+__all__ = ["plot_lifetimes", "plot_motion", "plot_time_distance", "plot_tracks"]
+
+_MOST_BINS = 40
+
+
+def plot_tracks(tracks: "FibrilTracks") -> Figure:
+    """
+    Show where the tracks lie, their lifetimes, and the pointing shifts that were taken off.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracks = sf.analysis.track_fibrils(sf.data.simulate_sequence(frames=3, shape=(96, 96)).maps, method="threshold")
+    >>> plt.close(plot_tracks(tracks))
+    """
+    figure, panels = plt.subplot_mosaic("ab;ac", figsize=(11, 5.4), width_ratios=(1.35, 1), layout="constrained")
+    _draw_paths(tracks, panels["a"])
+    plot_lifetimes(tracks, axes=panels["b"])
+    frames = tracks.frames
+    seconds, lost = (frames["time"] - frames["time"][0]).sec, ~np.asarray(frames["aligned"])
+    for name in ("west", "north"):
+        panels["c"].plot(
+            seconds, frames[f"shift_{name}"].to_value(u.arcsec), ".-", linewidth=1, label=name.capitalize()
+        )
+    if lost.any():
+        panels["c"].plot(seconds[lost], np.zeros(lost.sum()), "kx", label="Not aligned")
+    panels["c"].set(xlabel=_time_label(frames["time"][0].isot), ylabel="Pointing shift [arcsec]")
+    panels["c"].legend(frameon=False, fontsize="small")
+    return figure
+
+
+def plot_lifetimes(tracks: "FibrilTracks", *, axes: Axes | None = None) -> Figure:
+    """
+    Draw a histogram of the lifetimes. Those of truncated tracks are lower limits, and are stacked on top.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracks = sf.analysis.track_fibrils(sf.data.simulate_sequence(frames=3, shape=(96, 96)).maps, method="threshold")
+    >>> plt.close(plot_lifetimes(tracks))
+    """
+    figure, panel = plain_axes(axes)
+    seconds = (tracks.frames["time"] - tracks.frames["time"][0]).sec
+    lifetimes, truncated = tracks.catalog["lifetime"].to_value(u.s), np.asarray(tracks.catalog["truncated"])
+    # Lifetimes come in whole cadences, so each bin must hold the same number of those.
+    cadence, longest = np.median(np.diff(seconds)), lifetimes.max(initial=0)
+    width = cadence * (longest // (cadence * _MOST_BINS) + 1)
+    edges = np.arange(-cadence / 2, longest + width + cadence / 2, width)
+    parts, names = [lifetimes[~truncated], lifetimes[truncated]], ["Whole", "Truncated"]
+    panel.hist(parts, edges, stacked=True, label=names, color=["C0", "0.7"], edgecolor="white", linewidth=0.4)
+    if len(lifetimes):
+        panel.set_yscale("log")
+        panel.set_ylim(bottom=0.7)
+    panel.set(xlabel="Lifetime [s]", ylabel="Tracks")
+    panel.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def plot_motion(
+    tracks: "FibrilTracks", track: int, *, oscillation: "Oscillation | None" = None, axes: Axes | None = None
+) -> Figure:
+    """
+    Plot the transverse displacement of one fibril about its mean.
+
+    Parameters
+    ----------
+    tracks : `~sunkit_fibril.analysis.FibrilTracks`
+        The tracks.
+    track : int
+        The fibril.
+    oscillation : `~sunkit_fibril.analysis.Oscillation`, optional
+        Its fit, to draw through the points.
+    axes : `~matplotlib.axes.Axes`, optional
+        Where to draw, which may be a panel of `plot_time_distance`.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> tracks = sf.analysis.track_fibrils(sf.data.simulate_sequence(frames=3, shape=(96, 96)).maps, method="threshold")
+    >>> plt.close(plot_motion(tracks, 1))
+    """
+    history = tracks.history(track)
+    figure, panel = plain_axes(axes)
+    start, mean = tracks.frames["time"][0], history["displacement"].mean()
+    seconds = (history["time"] - start).sec
+    if not panel.has_data():
+        panel.set(xlabel=_time_label(start.isot), ylabel="Transverse displacement [arcsec]")
+    panel.plot(
+        seconds,
+        (history["displacement"] - mean).to_value(u.arcsec),
+        "o",
+        color="C1",
+        markersize=4,
+        label=f"Track {track}",
+    )
+    if oscillation is not None:
+        period = f"Period {oscillation.period.value:.1f} ± {oscillation.period_error.value:.1f} s"
+        label = period if np.isfinite(oscillation.period) else "No oscillation"
+        panel.plot(seconds, (oscillation.model - mean).to_value(u.arcsec), color="C9", label=label)
+    panel.legend(fontsize="small", loc="upper right")
+    return figure
+
+
+def plot_time_distance(cut: NDCube, *, axes: Axes | None = None) -> Figure:
+    """
+    Show the result of `~sunkit_fibril.analysis.time_distance`, with gaps in time left blank.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> maps = sf.data.simulate_sequence(frames=3, shape=(96, 96)).maps
+    >>> tracks = sf.analysis.track_fibrils(maps, method="threshold")
+    >>> plt.close(plot_time_distance(sf.analysis.time_distance(tracks, maps, 1)))
+    """
+    distances, seconds = slice_axes(cut, "cut")
+    figure, panel = plain_axes(axes)
+    intervals = np.diff(seconds)
+    cadence = np.median(intervals)
+    halves = np.r_[cadence, np.where(intervals > 1.5 * cadence, cadence, intervals), cadence] / 2
+    # Each frame gets a column, and between each two lies a blank one, which has no width unless there is a gap.
+    edges = np.column_stack([seconds - halves[:-1], seconds + halves[1:]]).ravel()
+    columns = np.insert(cut.data, np.arange(1, len(seconds)), np.nan, axis=0).T
+    step = distances[1] - distances[0]
+    mesh = panel.pcolormesh(
+        edges, np.r_[distances, distances[-1] + step] - step / 2, columns, cmap="gray", rasterized=True
+    )
+    panel.set(
+        xlabel=_time_label(cut.axis_world_coords("time")[0][0].isot), ylabel="Distance across the fibril [arcsec]"
+    )
+    panel.figure.colorbar(mesh, ax=panel, label=with_unit(cut.meta["quantity"], cut.unit))
+    return figure
+
+
+def _time_label(start: str) -> str:
+    return f"Time since {start[:19].replace('T', ' ')} [s]"
+
+
+def _draw_paths(tracks: "FibrilTracks", axes: Axes) -> None:
+    """Draw the longest sighting of each track that was seen twice or more, the longest-lived on top."""
+    sightings, catalog = tracks.sightings, tracks.catalog
+    longest = np.lexsort([sightings["length"].value, sightings["track"]])[np.cumsum(catalog["sightings"]) - 1]
+    order = np.argsort(catalog["lifetime"].value, kind="stable")
+    order = order[catalog["sightings"][order] > 1]
+    paths = np.stack([sightings[name].to_value(u.arcsec)[longest[order]] for name in ("path_west", "path_north")], -1)
+    lines = LineCollection(list(paths), array=catalog["lifetime"].to_value(u.s)[order], cmap="viridis_r")
+    lines.set_linewidth(1.5 if len(order) < 300 else 0.7)
+    lines.set_clim(0, catalog["lifetime"].value.max(initial=1))
+    axes.add_collection(lines)
+    axes.autoscale_view()
+    axes.set(aspect=1, xlabel="Solar X [arcsec]", ylabel="Solar Y [arcsec]")
+    axes.set_title(f"{len(order)} tracks of two sightings or more", fontsize="medium")
+    axes.figure.colorbar(lines, cax=axes.inset_axes((1.03, 0, 0.035, 1)), label="Lifetime [s]")
