@@ -176,6 +176,21 @@ def stability() -> Table:
     return Table("Stability of the classes", columns, rows, note)
 
 
+def stability_of_cut_outs() -> Table:
+    cube, rng, kept = sf.data.fiss_scan(), np.random.default_rng(2024), []
+    wavelengths = wavelengths_of(cube)
+    for _ in range(60):
+        band, row = slice(rng.integers(18), 53 - rng.integers(18), rng.integers(1, 4)), rng.integers(130)
+        data = cube.data[band, row : row + 126]
+        noisy = data * (1 + NOISE * rng.standard_normal(data.shape, np.float32))
+        kept.append(
+            100 * np.mean(segment(as_cube(noisy, wavelengths[band])) == segment(as_cube(data, wavelengths[band])))
+        )
+    row = (len(kept), float(np.median(kept)), float(min(kept)), int(np.sum(np.less(kept, 85))))
+    note = "Random halves of the FISS field at random ranges and steps of wavelength, retrained with 0.2% more noise."
+    return Table("Stability on many scans", ["Scans", "Median kept (%)", "Lowest (%)", "Scans below 85%"], [row], note)
+
+
 def patchwork(count: int, rng: np.random.Generator, *, unequal: bool) -> tuple[NDCube, np.ndarray]:
     """Return stripes of random Lorentzian profiles that differ by at least ten times the noise, and their numbers."""
     offsets, noise = np.linspace(-1.5, 1.5, 21), 0.01
@@ -221,4 +236,4 @@ def recovery() -> Table:
 
 
 def run() -> list[Table]:
-    return [*speed(), first_call(), stability(), recovery()]
+    return [*speed(), first_call(), stability(), stability_of_cut_outs(), recovery()]

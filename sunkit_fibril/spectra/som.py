@@ -84,7 +84,7 @@ class SpectralSOM:
 
     @property
     def weights(self) -> np.ndarray:
-        """The nodes as (row, column, channel), in the units and at the brightness of the training data."""
+        """The nodes as (row, column, channel), in the training data's units; 0 in a channel that had no values."""
         return self._model.scaling.undo(self._model.weights).reshape(*self._model.shape, -1)
 
     @property

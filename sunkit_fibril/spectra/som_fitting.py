@@ -107,9 +107,10 @@ class TrainingSet:
         """Train a new lattice, and orient it."""
         guides = self._guides()
         if options.method == "batch":
-            trainer, sheet = BatchTrainer(self.sample, shape), flat_sheet(shape, self.sample, guides)
-            weights = trainer.train(sheet, options.epoch_count, ordered=False)
-            weights = separate_groups(trainer, self.sample, weights, sheet)
+            sheet = flat_sheet(shape, self.sample, guides)
+            with BatchTrainer(self.sample, shape) as trainer:
+                weights = trainer.train(sheet, options.epoch_count, ordered=False)
+                weights = separate_groups(trainer, self.sample, weights, sheet)
         else:
             rng = np.random.default_rng(rng)
             weights = rng.standard_normal((shape[0] * shape[1], len(self.sample)))
@@ -120,7 +121,8 @@ class TrainingSet:
     def adapt(self, start: Model, options: Options, rng: Any) -> Model:
         """Train ``start`` further, with each node in its place."""
         if options.method == "batch":
-            weights = BatchTrainer(self.sample, start.shape).train(start.weights, options.epoch_count, ordered=True)
+            with BatchTrainer(self.sample, start.shape) as trainer:
+                weights = trainer.train(start.weights, options.epoch_count, ordered=True)
         else:
             rng = np.random.default_rng(rng)
             weights = self._train_online(start.shape, start.weights, options, rng, _WARM_SIGMA, _WARM_ETA)

@@ -8,6 +8,8 @@ _TILE = 256
 # Nodes and channels are taken four by four: 16 multiply-adds for 8 loads.
 _GROUP = 4
 _NEVER_WINS = 1e30
+# In float32 values.
+_CACHE_LINE = 16
 
 
 def pack_nodes(weights: np.ndarray) -> np.ndarray:
@@ -182,19 +184,25 @@ def measure_members(
     their squares. A spectrum that is not finite gets winner -1 and distance NaN.
     """
     channels, count = values.shape
-    offsets = np.empty(channels)
-    for p in range(count):
-        node, squared = winners[p], 0.0
+    spectra = np.zeros((_CACHE_LINE, channels), np.float32)
+    for start in range(0, count, _CACHE_LINE):
+        width = min(_CACHE_LINE, count - start)
         for k in range(channels):
-            offsets[k] = values[k, p] - centres[node, k]
-            squared += (offsets[k] * factor[k]) ** 2
-        if squared < np.inf:
-            distance[p] = np.sqrt(squared)
+            source = values[k, start:]
+            for p in range(width):
+                spectra[p, k] = source[p]
+        for p in range(width):
+            node, squared = winners[start + p], 0.0
             for k in range(channels):
-                moments[node, 0, k] += offsets[k]
-                moments[node, 1, k] += offsets[k] ** 2
-        else:
-            winners[p], distance[p] = -1, np.nan
+                squared += ((spectra[p, k] - centres[node, k]) * factor[k]) ** 2
+            if squared < np.inf:
+                distance[start + p] = np.sqrt(squared)
+                for k in range(channels):
+                    offset = spectra[p, k] - centres[node, k]
+                    moments[node, 0, k] += offset
+                    moments[node, 1, k] += offset * offset
+            else:
+                winners[start + p], distance[start + p] = -1, np.nan
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")

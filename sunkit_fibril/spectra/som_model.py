@@ -62,7 +62,7 @@ class Model:
     def classify(self, scan: Scan, gains: np.ndarray) -> Classes:
         """Label each pixel of ``scan`` with its nearest node, a block at a time."""
         scaling = self.scaling.brightened(gains)
-        packed, centres = pack_nodes(self.weights), np.nan_to_num(scaling.undo(self.weights))
+        packed, centres = pack_nodes(self.weights), scaling.undo(self.weights)
         labels, distance = np.empty(scan.grid.shape, np.int16), np.empty(scan.grid.shape, np.float32)
         nodes = len(centres)
         moments, members, lock = np.zeros((nodes, 2, centres.shape[1])), np.zeros(nodes + 1, np.intp), Lock()
@@ -123,6 +123,8 @@ def unit_factors(trained: Channels, channels: Channels, needed: np.ndarray | boo
     factors = np.ones(len(trained.units))
     for index in np.flatnonzero(np.not_equal(trained.units, channels.units) & needed):
         before, after = u.Unit(trained.units[index]), u.Unit(channels.units[index])
+        if channels.kind == SPECTRA and u.one in (before, after):
+            continue  # A cube without a unit may be in any.
         if not before.is_equivalent(after):
             raise ValueError(
                 f"{channels.name(index)} is in {str(after)!r}, but the SOM was trained on {str(before)!r}. "

@@ -50,8 +50,9 @@ class Scaling:
         return normalised
 
     def undo(self, weights: np.ndarray) -> np.ndarray:
-        """Return normalised (node, channel) in the unit of the values."""
-        return self.offset + np.divide(weights, self.factor, out=np.zeros_like(weights), where=self.factor > 0)
+        """Return normalised (node, channel) in the unit of the values, with 0 for the channels left out."""
+        spread = np.divide(weights, self.factor, out=np.zeros_like(weights), where=self.factor > 0)
+        return np.nan_to_num(self.offset) + spread
 
 
 def drop_outliers(sample: np.ndarray, *, spectral: bool) -> np.ndarray:
