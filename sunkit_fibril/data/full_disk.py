@@ -8,7 +8,8 @@ import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
-from sunkit_fibril.data.scenes import Seed, simulate_fibrils
+from sunkit_fibril._seeds import Rng
+from sunkit_fibril.data.scenes import simulate_fibrils
 from sunkit_fibril.io.atomic import atomic_write
 from sunkit_fibril.io.cards import Cards
 
@@ -23,7 +24,7 @@ _REGIONS = ((1150, 560), (620, 1180))
 _CENTRAL_COUNTS = 3200
 
 
-def simulate_gong_file(path: str | os.PathLike[str], *, rng: Seed = 0, overwrite: bool = False) -> Path:
+def simulate_gong_file(path: str | os.PathLike[str], *, rng: Rng = 0, overwrite: bool = False) -> Path:
     """
     Write a simulated Sun with two active regions, in the format and with the header faults of a GONG file.
 
