@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -38,11 +39,15 @@ def limit_threads(count: int) -> Iterator[None]:
 def thread_map(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """Apply ``function`` to each item on `thread_count` threads, and keep the order."""
     items = list(items)
-    workers = min(thread_count(), len(items))
-    if workers <= 1:
+    if min(thread_count(), len(items)) <= 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,)) as pool:
-        return list(pool.map(function, items))
+    return list(_pool(os.getpid(), thread_count()).map(function, items))
+
+
+@cache
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
+    """Keep the threads, as new ones take milliseconds to find a free core. A forked ``process`` needs its own."""
+    return ThreadPoolExecutor(workers, initializer=_limit.set, initargs=(1,))
 
 
 def spans(length: int, size: int) -> list[slice]:

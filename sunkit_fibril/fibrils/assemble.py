@@ -22,8 +22,6 @@ from sunkit_fibril.visualization.colours import ORIENTATION
 
 # A fibril that ends within this many working pixels of an edge may go on beyond it.
 _CUT_PIXELS = 3
-# A fibril needs this many pixels that reach the threshold; the rest may be the fainter parts that join them.
-_SURE_PIXELS = 3
 
 
 def find_curves(prepared: Prepared, probability: NDArray[np.float32], threshold: float, orientation_fit: str) -> Curves:
@@ -31,9 +29,10 @@ def find_curves(prepared: Prepared, probability: NDArray[np.float32], threshold:
     working = prepared.working
     probability = probability * prepared.open
     pixels = link_chains(find_chains(probability, threshold), working.darkness)
-    sure = pixels.mean(1 * pixels.at(probability >= threshold)) * pixels.sizes > _SURE_PIXELS - 0.5
+    # Fainter parts may join the parts that reach the threshold, but not prolong them.
+    pixels = pixels.trim(pixels.at(probability) >= threshold)
     along_edge = pixels.mean(1 * pixels.at(near_unknown(working.known, 1))) > 0.5
-    pixels = pixels.select((pixels.sizes >= SHORTEST_FIBRIL) & sure & ~along_edge)
+    pixels = pixels.select((pixels.sizes >= SHORTEST_FIBRIL) & ~along_edge)
     return fit_curves(pixels, probability, working, prepared.image.grid.pixel_matrix, orientation_fit)
 
 

@@ -16,6 +16,7 @@ ORIENTATION_FITS = {"parametric": None, "polynomial": 10, "quadratic": 2}
 # Where the probability is read across a line, in pixels. Neighbouring fibrils lie further off.
 _ACROSS = np.linspace(-1.8, 1.8, 7)
 _TANGENT_PIXELS = 3
+_TIP_PIXELS = 5
 
 
 class Curves(NamedTuple):
@@ -86,4 +87,8 @@ def _centre_on_crest(pixels: Paths, probability: NDArray[np.float32]) -> tuple[N
     steps = (np.diff(centres, prepend=0) * np.exp(-1j * np.angle(tangent + tangent[np.maximum(index - 1, 0)]))).real
     steps[pixels.starts[:-1]] = 0
     along = np.cumsum(np.maximum(steps, 0.1))
-    return centres, along - along[pixels.starts[owners]], np.clip(total / 1.5, 0.1, 1.0)
+    # A blunt crest has no sharp position, and a tip is pulled aside by whatever lies beyond it.
+    from_end = np.minimum(index - pixels.starts[owners], pixels.starts[owners + 1] - 1 - index)
+    taper = np.minimum((from_end + 0.5) / np.minimum(_TIP_PIXELS, pixels.sizes[owners] / 5), 1)
+    weights = np.minimum(profile.max(axis=1) / 0.75, 1) ** 4 * taper
+    return centres, along - along[pixels.starts[owners]], np.maximum(weights, 0.01)

@@ -18,7 +18,7 @@ from sunkit_fibril.io.images import read_map
 from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
 
 # Frames this close to a held-out block resemble it too much to be trained on.
-_GUARD_FRAMES = 3
+_GUARD_FRAMES = 2
 
 
 def read_training_folder(
@@ -138,14 +138,13 @@ def _centre_lines(label: GenericMap | ArrayLike, prepared: Prepared, index: int)
 
 
 def split_frames(count: int, validation: float) -> tuple[list[int], list[int]]:
-    """Return the frames to train on and those held out: one or two blocks, as neighbours in time are alike."""
+    """Return the frames to train on and those held out: up to five blocks, as neighbours in time are alike."""
     if not 0 <= validation <= 0.5:
         raise ValueError(f"validation is {validation!r}; give the share of images to hold out, from 0 to 0.5.")
     held = min(max(round(validation * count), 1 if validation else 0), count - 1)
-    if held < 10:
-        blocks = [range(count - held, count)]
-    else:
-        blocks = [range(centre - held // 4, centre - held // 4 + held // 2) for centre in (count // 3, 2 * count // 3)]
-    held_out = [index for block in blocks for index in block]
-    guard = min(_GUARD_FRAMES, held // 4)
+    blocks = min(max(held // 4, 1), 5)
+    size = held // blocks
+    starts = [(count - size) * (block + 1) // (blocks + 1) for block in range(blocks)]
+    held_out = sorted({start + index for start in starts for index in range(size)})
+    guard = min(_GUARD_FRAMES, size // 2)
     return [index for index in range(count) if all(abs(index - other) > guard for other in held_out)], held_out

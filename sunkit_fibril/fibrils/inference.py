@@ -1,7 +1,7 @@
 """Monte Carlo prediction over an image of any size, tile by tile."""
 
 import math
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -35,25 +35,34 @@ def predict(
     darkness, known = np.pad(darkness, padding), np.pad(known, padding)
     result = np.zeros((2, *darkness.shape), np.float32)
     device = next(network.parameters()).device
-    tiles = list(product(*(_tiles(size, network) for size in darkness.shape)))
+    # Each row of tiles spans only its own known pixels, which saves the sky around a full disk.
+    tiles = [
+        (across, along)
+        for across in _tiles(known.any(axis=1), network)
+        for along in _tiles(known[across[1]].any(axis=0), network)
+    ]
     with torch.inference_mode(), progress_bar(len(tiles), "Tracing", unit="tile") as bar:
         for tile in tiles:
             outer, inner, window = zip(*tile, strict=True)
-            if known[inner].any():
-                inputs = (torch.from_numpy(plane[outer][None]).to(device, torch.float32) for plane in (darkness, known))
-                mean, square = network.moments(*inputs, window, samples, seed).cpu().numpy()  # type: ignore[call-arg]
-                result[0][inner], result[1][inner] = mean, square - mean * mean
+            inputs = [torch.from_numpy(plane[outer][None]).to(device, torch.float32) for plane in (darkness, known)]
+            mean, square = network.moments(inputs[0], inputs[1], window, samples, seed).cpu().numpy()
+            result[0][inner], result[1][inner] = mean, square - mean * mean
             bar.update()
-    return np.clip(result[:, :rows, :columns], 0, 1)
+    return np.clip(result, 0, 1, out=result)[:, :rows, :columns]
 
 
-def _tiles(size: int, network: BayesianNetwork) -> list[tuple[slice, slice, slice]]:
-    """Cut one axis. Each tile is what the network reads, what it gives, and the second within the first."""
+def _tiles(wanted: NDArray[np.bool_], network: BayesianNetwork) -> list[tuple[slice, slice, slice]]:
+    """Cut the wanted part of an axis. A tile is what the network reads, what it gives, and the second in the first."""
     reach, stride = network.reach, network.stride
-    count = max(1, math.ceil((size - 2 * reach) / (_TILE - 2 * reach)))
-    cuts = [reach + round(index * (size - 2 * reach) / count / stride) * stride for index in range(1, count)]
+    blocks = np.flatnonzero(wanted.reshape(-1, stride).any(axis=1))
+    if not len(blocks):
+        return []
+    low, high = max(blocks[0] * stride - reach, 0), min((blocks[-1] + 1) * stride + reach, len(wanted))
+    span = high - low - 2 * reach
+    count = max(1, math.ceil(span / (_TILE - 2 * reach)))
+    cuts = [low + reach + round(index * span / count / stride) * stride for index in range(1, count)]
     tiles = []
-    for start, stop in pairwise([0, *cuts, size]):
-        first = max(start - reach, 0)
-        tiles.append((slice(first, min(stop + reach, size)), slice(start, stop), slice(start - first, stop - first)))
+    for start, stop in pairwise([blocks[0] * stride, *cuts, (blocks[-1] + 1) * stride]):
+        first = max(start - reach, low)
+        tiles.append((slice(first, min(stop + reach, high)), slice(start, stop), slice(start - first, stop - first)))
     return tiles

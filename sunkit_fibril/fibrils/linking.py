@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 
 from sunkit_fibril.fibrils.skeleton import Paths
 
-# Shorter chains have no direction; they are the spurs and knots at junctions, which a link jumps over.
-_SHORTEST_CHAIN = 3
+# A lone pixel has no direction; a link jumps over it.
+_SHORTEST_CHAIN = 2
 _DIRECTION_PIXELS = 7
 _LONGEST_GAP = 7.5
 _SHARPEST_TURN = np.radians(42)

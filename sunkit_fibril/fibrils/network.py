@@ -74,15 +74,16 @@ class DefaultNetwork(BayesianNetwork):
     stride = 8
     reach = 48
     _DROPOUT = 0.125
-    # Sampling this many pixels at once keeps the logits in the cache.
-    _PIXELS_AT_ONCE = 8192
+    # These keep the finest layers and the logits in the processor's cache.
+    _BAND_ROWS = 96
+    _SAMPLES_AT_ONCE = 64
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
         widths = (width, width * 3 // 2, width * 3 // 2, width * 2)
         self.encoders = nn.ModuleList(
             [
-                ConvolutionBlock(4, width, width),
+                ConvolutionBlock(3, width, width),
                 ConvolutionBlock(widths[1], widths[1]),
                 ConvolutionBlock(widths[2], widths[2]),
                 ConvolutionBlock(widths[3], widths[3], widths[3]),
@@ -101,22 +102,25 @@ class DefaultNetwork(BayesianNetwork):
         # Start from the share of pixels that are centre lines.
         nn.init.constant_(self.head.bias, -3.0)
 
-    def features(self, darkness: Tensor, known: Tensor) -> Tensor:
-        """Return the trunk's output, with axes (image, row, column, channel)."""
-        planes = [darkness.asinh(), (2 * darkness - 1).tanh() * known, _noise_level(darkness) * known, known]
+    def _encode(self, darkness: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the finest layer of the encoder, and the decoder's layer at half that resolution."""
+        planes = [darkness.asinh(), (2 * darkness - 1).tanh() * known, known]
         skips = [self.encoders[0](torch.stack(planes, dim=-1).permute(0, 3, 1, 2))]
         for level, down in enumerate(self.downs):
             skips.append(self.encoders[level + 1](down(skips[-1])))
         layer = skips.pop()
-        for level in reversed(range(len(skips))):
-            layer = self.decoders[level](self.ups[level](layer).add_(skips.pop()))
-        return layer.permute(0, 2, 3, 1)
+        for level in (2, 1):
+            layer = self._decode(level, skips.pop(), layer)
+        return skips[0], layer
+
+    def _decode(self, level: int, skip: Tensor, coarser: Tensor) -> Tensor:
+        return self.decoders[level](self.ups[level](coarser).add_(skip))
 
     def forward(self, darkness: Tensor, known: Tensor, generator: torch.Generator) -> Tensor:
         """Return one sample of the logits of each image."""
         weights = dropout(self.head.weight.expand(len(darkness), -1), self._DROPOUT, generator)
-        logits = self.features(darkness, known).flatten(1, 2) @ weights[:, :, None]
-        return logits.view(darkness.shape) + self.head.bias
+        features = self._decode(0, *self._encode(darkness, known)).permute(0, 2, 3, 1)
+        return (features.flatten(1, 2) @ weights[:, :, None]).view(darkness.shape) + self.head.bias
 
     def moments(self, darkness: Tensor, known: Tensor, window: tuple[slice, slice], samples: int, seed: int) -> Tensor:
         """Return the mean and mean square of the sampled probabilities in a ``window`` of one image."""
@@ -125,15 +129,28 @@ class DefaultNetwork(BayesianNetwork):
         ranks = torch.rand(samples, self.width, generator=generator).argsort(dim=0)
         kept = (ranks + torch.rand(self.width, generator=generator)) / samples >= self._DROPOUT
         weights = self.head.weight * kept.to(darkness.device) / (1 - self._DROPOUT)
-        features = self.features(darkness, known)[0][window]
-        moments = darkness.new_empty((2, *features.shape[:2]))
-        step = max(1, self._PIXELS_AT_ONCE // features.shape[1]) if darkness.is_cpu else len(features)
-        for rows, out in zip(features.split(step), moments.split(step, dim=1), strict=True):
+        skip, coarser = self._encode(darkness, known)
+        rows, columns = window
+        height = self._BAND_ROWS if darkness.is_cpu else rows.stop
+        bands = []
+        for top in range(rows.start, rows.stop, height):
+            bottom = min(top + height, rows.stop)
+            # The last two convolutions see two pixels, so the rest of the tile's overlap need not be decoded.
+            low, left, high, right = max(top - 2, 0), max(columns.start - 2, 0), bottom + 2, columns.stop + 2
+            fine = skip[..., low:high, left:right]
+            features = self._decode(0, fine, coarser[..., low // 2 : high // 2, left // 2 : right // 2])
+            sums = self._sum_samples(features[0].flatten(1), weights).view(2, *fine.shape[2:])
+            bands.append(sums[:, top - low : bottom - low, columns.start - left : columns.stop - left])
+        return torch.cat(bands, dim=1) / samples
+
+    def _sum_samples(self, features: Tensor, weights: Tensor) -> Tensor:
+        sums = features.new_zeros((2, features.shape[1]))
+        for group in weights.split(self._SAMPLES_AT_ONCE):
             # The floor keeps the squares clear of denormal numbers, which are slow.
-            probability = torch.addmm(self.head.bias, weights, rows.flatten(0, 1).T).clamp_(min=-30).sigmoid_()
-            out[0] = probability.sum(dim=0).view(out.shape[1:])
-            out[1] = probability.square_().sum(dim=0).view(out.shape[1:])
-        return moments / samples
+            probability = torch.addmm(self.head.bias, group, features).clamp_(min=-30).sigmoid_()
+            sums[0] += probability.sum(dim=0)
+            sums[1] += probability.square_().sum(dim=0)
+        return sums
 
 
 class PaperNetwork(BayesianNetwork):
@@ -195,10 +212,3 @@ def dropout(values: Tensor, rate: float, generator: torch.Generator) -> Tensor:
     """Drop elements at random. The draws are made on the CPU, so that every device drops the same ones."""
     kept = torch.rand(values.shape, generator=generator) >= rate
     return values * kept.to(values.device) / (1 - rate)
-
-
-def _noise_level(darkness: Tensor) -> Tensor:
-    """Return the logarithm of the pixel-to-pixel noise, so that a network can weigh contrast against it."""
-    # Fourth differences along both axes leave nothing of a resolved image; 70 is their gain for white noise.
-    residual = functional.pad(darkness, (2, 2, 2, 2)).diff(n=4, dim=-1).diff(n=4, dim=-2)
-    return (residual.abs() / 70 + 0.005).log() + 3

@@ -1,7 +1,7 @@
 """Turn intensity into a local contrast that does not depend on gain, offset or distant pixels."""
 
-import numba
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
@@ -10,7 +10,7 @@ from scipy import ndimage
 _BACKGROUND = 31
 # The typical contrast is the median over squares of _BLOCK pixels, up to _REACH squares away.
 _BLOCK = 32
-_REACH = 8
+_REACH = 12
 # On intensities of order 1, smaller differences are the rounding of float32.
 _ROUNDING = 1e-5
 
@@ -26,7 +26,7 @@ def local_darkness(data: NDArray[np.float32], known: NDArray[np.bool_], step: fl
     depth /= np.maximum(ndimage.uniform_filter(weight, _BACKGROUND, mode="constant"), 1e-6)
     depth -= data
     depth *= weight
-    typical = ndimage.gaussian_filter(_typical_depth(depth, known), 1.0, mode="nearest")
+    typical = ndimage.gaussian_filter(_typical_depth(depth, weight), 1.0, mode="nearest")
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
     typical = np.maximum(typical, max(step / 2, _ROUNDING)).astype(np.float32)
     rows, columns = data.shape
@@ -59,27 +59,17 @@ def limb_darkening(
     return (square * mu + linear) * mu + constant
 
 
-@numba.njit(nogil=True, cache=True)
-def _typical_depth(depth: NDArray[np.float32], known: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _typical_depth(depth: NDArray[np.float32], weight: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return, a block, the median of the mean absolute depths of the blocks around it."""
-    rows, columns = -(-depth.shape[0] // _BLOCK), -(-depth.shape[1] // _BLOCK)
-    mean, count = np.zeros((rows, columns)), np.zeros((rows, columns))
-    for row in range(depth.shape[0]):
-        for column in range(depth.shape[1]):
-            mean[row // _BLOCK, column // _BLOCK] += abs(depth[row, column])
-            count[row // _BLOCK, column // _BLOCK] += known[row, column]
-    typical = np.zeros((rows, columns))
-    nearby = np.empty((2 * _REACH + 1) ** 2)
-    for row in range(rows):
-        for column in range(columns):
-            found, largest = 0, 0.0
-            for near_row in range(max(row - _REACH, 0), min(row + _REACH + 1, rows)):
-                for near_column in range(max(column - _REACH, 0), min(column + _REACH + 1, columns)):
-                    if count[near_row, near_column] > 0:
-                        nearby[found] = mean[near_row, near_column] / count[near_row, near_column]
-                        largest = max(largest, nearby[found])
-                        found += 1
-            if found:
-                # The floor keeps a lone fibril on a noise-free background within the trained range.
-                typical[row, column] = max(np.median(nearby[:found]), 0.02 * largest)
-    return typical
+    rows, columns = (np.arange(0, size, _BLOCK) for size in depth.shape)
+    total, count = (np.add.reduceat(np.add.reduceat(plane, columns, axis=1), rows) for plane in (np.abs(depth), weight))
+    means = np.pad(total / np.where(count > 0, count, np.nan), _REACH, constant_values=np.nan)
+    typical = np.empty_like(total)
+    for row, windows in enumerate(sliding_window_view(means, (2 * _REACH + 1,) * 2)):
+        # Sorting puts NaN last, and is many times faster than nanmedian.
+        nearby = np.sort(windows.reshape(len(windows), -1))
+        found = np.isfinite(nearby).sum(axis=1, keepdims=True)
+        below, above, largest = np.take_along_axis(nearby, np.hstack([(found - 1) // 2, found // 2, found - 1]), 1).T
+        # The floor keeps a lone fibril on a noise-free background within the trained range.
+        typical[row] = np.maximum((below + above) / 2, 0.02 * largest)
+    return np.nan_to_num(typical)

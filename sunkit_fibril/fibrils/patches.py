@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sunkit_fibril.fibrils.normalise import intensity_step, local_darkness
-from sunkit_fibril.fibrils.synthetic import Plane, add_field_stop, outside_edge, random_field, synthetic_scene
+from sunkit_fibril.fibrils.synthetic import (
+    Plane,
+    add_field_stop,
+    faint_scene,
+    outside_edge,
+    random_field,
+    synthetic_scene,
+)
 from sunkit_fibril.fibrils.working import near_unknown, resize
 
 #: The side of a patch.
@@ -27,9 +34,10 @@ class Frame(NamedTuple):
 
 def default_batch(frames: Sequence[Frame], rng: Generator) -> Plane:
     """Return patches as observed, degraded, rescaled and made up, in fixed shares, with axes (plane, patch, ...)."""
-    patches = [_observed(frames, rng) for _ in range(7)]
-    patches += [_degraded(frames, rng) if rng.random() < 0.5 else _observed(frames, rng), _rescaled(frames, rng)]
-    patches += [_synthetic(rng, ridges=ridges) for ridges in (True, True, False)]
+    patches = [_observed(frames, rng) for _ in range(6)]
+    patches += [_degraded(frames, rng, 0.55), _degraded(frames, rng, rng.uniform(0.5, 1)), _rescaled(frames, rng)]
+    scenes = [synthetic_scene(SIDE, rng, ridges=ridges) for ridges in (True, rng.random() < 0.3)]
+    patches += [_normalised(image, target, rng) for image, target in (*scenes, faint_scene(SIDE, rng))]
     return np.stack([_turn(patch, rng) for patch in patches], axis=1)
 
 
@@ -68,12 +76,13 @@ def _observed(frames: Sequence[Frame], rng: Generator) -> Plane:
     return _crop([frame.darkness, frame.known, frame.centre_lines], SIDE, rng)
 
 
-def _degraded(frames: Sequence[Frame], rng: Generator) -> Plane:
-    """Return an observed patch with worse seeing and more noise, under its own label."""
+def _degraded(frames: Sequence[Frame], rng: Generator, severity: float) -> Plane:
+    """Return an observed patch with worse seeing, more noise or both, under its own label."""
     darkness, known, target = _observed(frames, rng)
-    darkness = ndimage.gaussian_filter(darkness, rng.uniform(0, 1.0))
-    noise = random_field(SIDE, rng, rng.uniform(0, 0.8)) * rng.uniform(0.15, 0.9) ** 2
-    return np.stack([(darkness + noise) * known, known, target])
+    darkness = ndimage.gaussian_filter(darkness, severity * rng.uniform(0.3, 1.1))
+    if rng.random() < severity:
+        darkness += random_field(SIDE, rng, rng.uniform(0, 0.8)) * (severity * rng.uniform(0.2, 0.9)) ** 2
+    return np.stack([darkness * known, known, target])
 
 
 def _rescaled(frames: Sequence[Frame], rng: Generator) -> Plane:
@@ -85,7 +94,7 @@ def _rescaled(frames: Sequence[Frame], rng: Generator) -> Plane:
     image = ndimage.gaussian_filter(resize(intensity, (SIDE, SIDE)), rng.uniform(0.2, 1.2))
     darkness = local_darkness(image, known, 0.0)
     target = _long_crests(darkness, known)
-    noise = random_field(SIDE, rng, rng.uniform(0, 1.0)) * rng.uniform(0, 0.7) ** 2
+    noise = random_field(SIDE, rng, rng.uniform(0, 1.0)) * rng.uniform(0, 0.8) ** 2
     darkness = darkness * rng.uniform(0.9, 1.8) + noise
     if rng.random() < 0.15:
         image, target = add_field_stop(-darkness, target, rng)
@@ -109,10 +118,10 @@ def _long_crests(darkness: Plane, known: NDArray[np.bool_]) -> Plane:
     return (np.clip(1.2 - offset, 0, 1) * band * (np.bincount(pieces.ravel())[pieces] > 24)).astype(np.float32)
 
 
-def _synthetic(rng: Generator, *, ridges: bool) -> Plane:
-    image, target = synthetic_scene(SIDE, rng, ridges=ridges)
+def _normalised(image: Plane, target: Plane, rng: Generator) -> Plane:
+    """Return a made-up scene as the network would see it, at times with a part unknown."""
     known = outside_edge(SIDE, rng) < 0 if rng.random() < 0.25 else np.ones(image.shape, bool)
     darkness = local_darkness(image, known, intensity_step(image))
     # In a whole image, the typical contrast also depends on what lies beyond the patch.
-    gain = np.exp(rng.uniform(-0.3, 1.0 if ridges else 0.5))
+    gain = np.exp(rng.uniform(-0.2, 0.6))
     return np.stack([darkness * gain, known, target * known], dtype=np.float32)

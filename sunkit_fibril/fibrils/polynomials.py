@@ -7,11 +7,14 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # Seeing and the network tie together the errors of positions within about this many pixels.
-_CORRELATION = 4.0
+_CORRELATION = 6.0
 # The least scatter of positions that is believed, in pixels, and the scatter that a very short line is given.
 _LEAST_SCATTER = 0.05
 _USUAL_SCATTER = 0.15
 _HIGHEST_DEGREE = 40
+# Each degree costs twice what it does in the Bayesian information criterion, since slopes suffer from a degree
+# too many far more than positions do.
+_PENALTY = 2.0
 
 
 @numba.njit(nogil=True, cache=True)
@@ -64,7 +67,7 @@ def _add_term(
 @numba.njit(nogil=True, cache=True)
 def fit_parametric(x: Floats, y: Floats, distance: Floats, weights: Floats, starts: NDArray[np.intp]) -> Floats:
     """
-    Fit x and y against the distance along each path, to the degree with the least Bayesian information criterion.
+    Fit x and y against the distance along each path, to the degree that a penalised likelihood prefers.
 
     Returns five rows: the fitted x and y, their slopes, and the standard error of the direction in radians.
     """
@@ -81,7 +84,8 @@ def fit_parametric(x: Floats, y: Floats, distance: Floats, weights: Floats, star
         for order in range(min(highest + 1, len(values))):
             squares = _add_term(x[start:stop], weight, values[order], slopes[order], fit[0], fit[2])
             squares += _add_term(y[start:stop], weight, values[order], slopes[order], fit[1], fit[3])
-            criterion = independent * np.log(squares / weight.sum() + _LEAST_SCATTER**2) + order * np.log(independent)
+            misfit = independent * np.log(squares / weight.sum() + _LEAST_SCATTER**2)
+            criterion = misfit + _PENALTY * order * np.log(independent)
             if order <= 1 or criterion < best:
                 best, degree, residual = criterion, order, squares
                 for row in range(4):

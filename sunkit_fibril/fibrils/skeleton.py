@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 # Blurring closes the one-pixel gaps and doubled pixels that the training labels have.
-_BLUR = 0.75
-# A line of probability p blurs to about 0.53 p. A crest goes on down to this share of the threshold.
-_BAND = 0.42
+_BLUR = 0.7
+# A line of probability p blurs to about 0.57 p. A crest goes on down to this share of the threshold.
+_BAND = 0.37
 # The eight neighbours, anticlockwise from the east.
 _ROWS = np.array([0, 1, 1, 1, 0, -1, -1, -1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
@@ -45,6 +45,12 @@ class Paths(NamedTuple):
         """Return some of the paths."""
         return Paths(self.xy[np.repeat(kept, self.sizes)], starts_of(self.sizes[kept]))
 
+    def trim(self, wanted: NDArray[np.bool_]) -> "Paths":
+        """Cut each path back to its first and last ``wanted`` point, and drop those that have none."""
+        owners, count = self.owners, np.concatenate([[0], np.cumsum(wanted)])
+        kept = (count[1:] > count[self.starts[owners]]) & (count[:-1] < count[self.starts[owners + 1]])
+        return Paths(self.xy[kept], starts_of(np.unique(owners[kept], return_counts=True)[1]))
+
 
 def starts_of(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return the `Paths.starts` for paths of these sizes."""
@@ -58,21 +64,24 @@ def find_chains(probability: NDArray[np.float32], threshold: float) -> Paths:
     pixels = np.flatnonzero(band)
     steps = _ROWS * band.shape[1] + _COLUMNS
     # Peeling the lowest pixels first leaves the line on the crest, with no bias to any side.
-    _thin(band.ravel(), pixels[np.argsort(height.ravel()[pixels], kind="stable")], steps, _REMOVABLE)
+    heights = height.ravel()
+    pixels = pixels[np.argsort(heights[pixels], kind="stable")]
+    summits = sum(heights[pixels] >= np.maximum(heights[pixels - step], heights[pixels + step]) for step in steps[:4])
+    # The flanks go first, ends and all. The crest then loses its corners, and last its blunt tips.
+    for candidates, fewest_neighbours in ((pixels[summits < 2], 1), (pixels, 3), (pixels, 2)):
+        _thin(band.ravel(), candidates, steps, _removable(fewest_neighbours))
     ordered, starts = _follow(band.ravel(), np.flatnonzero(band), steps)
     rows, columns = np.divmod(ordered, band.shape[1])
     return Paths(np.column_stack([columns, rows]) - 1.0, starts)
 
 
-def _removable_patterns() -> NDArray[np.bool_]:
-    """Tell, for each pattern of neighbours, whether the centre can go without cutting or shortening a line."""
+def _removable(fewest_neighbours: int) -> NDArray[np.bool_]:
+    """Tell, for each pattern of neighbours, whether the centre can go without cutting a line."""
     on = (np.arange(256)[:, None] >> np.arange(8)) & 1 == 1
     # Yokoi's connectivity number is 1 for a pixel that holds nothing together.
-    pieces = sum(~on[:, side] & (on[:, side + 1] | on[:, (side + 2) % 8]) * 1 for side in (0, 2, 4, 6))
-    return (pieces == 1) & (on.sum(axis=1) > 1)
-
-
-_REMOVABLE = _removable_patterns()
+    pieces = sum(~on[:, side] & (on[:, side + 1] | on[:, (side + 2) % 8]) for side in (0, 2, 4, 6))
+    corner = (on.sum(axis=1) == 2) & ~on[:, 1::2].any(axis=1)
+    return (pieces == 1) & ((on.sum(axis=1) >= fewest_neighbours) | corner)
 
 
 @numba.njit(nogil=True, cache=True)

@@ -20,7 +20,7 @@ def synthetic_scene(side: int, rng: Generator, *, ridges: bool) -> tuple[Plane, 
     target = np.zeros((side, side), np.float32)
     if ridges:
         # From barely visible to all but free of noise.
-        strength = clutter * _log_uniform(rng, 2, 10 if rng.random() < 0.65 else 300)
+        strength = clutter * _log_uniform(rng, 1.8, 10 if rng.random() < 0.55 else 300)
         typical_width = _log_uniform(rng, 0.9, 4.2)
         heading = rng.uniform(0, np.pi) if rng.random() < 0.4 else None
         for _ in range(int(_log_uniform(rng, 1.5, 14))):
@@ -35,15 +35,31 @@ def synthetic_scene(side: int, rng: Generator, *, ridges: bool) -> tuple[Plane, 
     return image.astype(np.float32), target
 
 
+def faint_scene(side: int, rng: Generator) -> tuple[Plane, Plane]:
+    """Return a scene like `synthetic_scene`'s whose ridges stand out from the mottled ground only by their length."""
+    image = random_field(side, rng, _log_uniform(rng, 1, 3)) + _log_uniform(rng, 0.05, 0.7) * rng.standard_normal(
+        (side, side), np.float32
+    )
+    target = np.zeros((side, side), np.float32)
+    strength, sigma = _log_uniform(rng, 1.3, 3), _log_uniform(rng, 1.1, 2.6)
+    for _ in range(rng.integers(2, 10)):
+        _add_ridge(image, target, strength, sigma, rng.uniform(0, np.pi), rng)
+    return image, target
+
+
 def random_field(side: int, rng: Generator, sigma: float) -> Plane:
     """Return Gaussian noise of unit variance, smoothed over about ``sigma`` pixels with one of several spectra."""
-    frequency = 2 * np.pi * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))
+    waves = 2 * np.pi * (fft.rfftfreq(side) + 1j * fft.fftfreq(side)[:, None])
+    # Foreshortening and image motion draw the mottles out a little, which does not make them fibrils.
+    stretch = np.sqrt(rng.uniform(1, 1.6)) if rng.random() < 0.35 else 1.0
+    turned = waves * np.exp(1j * rng.uniform(0, np.pi))
+    frequency = np.hypot(turned.real * stretch, turned.imag / stretch)
     choice = rng.random()
     if choice < 0.6:
         response = np.exp(-((frequency * sigma) ** 2) / 2)
     elif choice < 0.7:
         box = round(2.5 * sigma) + 1
-        response = special.diric(2 * np.pi * fft.fftfreq(side), box)[:, None] * special.diric(frequency[0], box)
+        response = special.diric(waves.imag[:, :1], box) * special.diric(waves.real[0], box)
     else:
         response = (frequency + 0.05) ** -rng.uniform(0.3, 1.6) * np.exp(-((frequency * sigma / 2) ** 2) / 2)
     field = fft.irfft2(fft.rfft2(rng.standard_normal((side, side))) * response, (side, side))
