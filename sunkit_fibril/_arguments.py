@@ -105,7 +105,7 @@ def _add_files(parser: argparse.ArgumentParser, kind: str) -> None:
     add("--plot", action="store_true", help="also write a quick-look PNG of each result")
     add("--overwrite", action="store_true", help="make every result anew, replacing whatever has its name")
     cluster = parser.add_mutually_exclusive_group().add_argument
-    cluster("--workers", type=_count, metavar="N", help="work on N files at once, in processes that share the cores")
+    cluster("--workers", type=_count, metavar="N", help="files at a time (default: by cores, memory and files)")
     cluster("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, which must see the same files")
 
 
@@ -121,6 +121,7 @@ def _add_scans(parser: argparse.ArgumentParser) -> None:
     add = _add_reading(parser)
     add("--wavelengths", type=_wavelengths, metavar="FILE|W1,W2,...", help="in Angstrom, if there is no spectral WCS")
     add("--spectral-axis", type=int, metavar="N", help="the NumPy axis of those wavelengths")
+    add("--medium", choices=["air", "vacuum"], help="what --wavelengths are measured in")
     add("--scan", type=int, metavar="N", help="which scan, counted from 0, of a file that holds several")
     add("--stokes", type=int, metavar="N", help="which Stokes parameter, counted from 0")
 

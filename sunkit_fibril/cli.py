@@ -1,18 +1,15 @@
 """The ``sunkit-fibril`` command: arguments in, one library call, files out."""
 
-import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import sunkit_fibril as sf
 from sunkit_fibril._arguments import build_parser
 from sunkit_fibril._errors import describe
-from sunkit_fibril._threads import thread_count
 
 _INTERRUPTED = 130
 # How the library's messages name a remedy, and the option that does the same here.
@@ -68,9 +65,8 @@ def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> int
     return 0
 
 
-def _run_batch(run: Callable[..., Any], workers: int = 1, scheduler: str | None = None, **options: Any) -> int:
-    with _local_cluster(workers) as address:
-        report = run(scheduler=scheduler or address, **options)
+def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: Any) -> int:
+    report = run(workers=workers, **options)
     if report.results:
         paths = list(report.results.values())
         print(f"{report}: {paths[0] if len(paths) == 1 else os.path.commonpath(paths)}", flush=True)
@@ -83,26 +79,6 @@ def _run_batch(run: Callable[..., Any], workers: int = 1, scheduler: str | None 
     for source, cause in report.failures.items():
         _complain(cause if str(source) in cause else f"{source}: {cause}")
     return 1 if report.failures else 0
-
-
-@contextmanager
-def _local_cluster(workers: int) -> Iterator[str | None]:
-    """Yield the address of a cluster of ``workers`` processes that share this machine's cores, unless one will do."""
-    if workers == 1:
-        yield None
-        return
-
-    from distributed import LocalCluster
-
-    with LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(thread_count() // workers, 1),
-        # The pages of a memory-mapped cube would count against a limit.
-        memory_limit=0,
-        dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
-    ) as cluster:
-        yield cluster.scheduler_address
 
 
 def _complain(message: str) -> None:

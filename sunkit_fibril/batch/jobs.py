@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import sunkit_fibril as sf
-from sunkit_fibril._progress import progress_bar
 from sunkit_fibril.batch.naming import Inputs, plan_results
 from sunkit_fibril.batch.report import BatchReport
-from sunkit_fibril.batch.schedulers import connect, run_locally, run_on_cluster
+from sunkit_fibril.batch.schedulers import Workers, run_job
 from sunkit_fibril.batch.stamps import digest, file_digest
-from sunkit_fibril.batch.task import Job, Outcome
+from sunkit_fibril.batch.task import Job
 from sunkit_fibril.io.fits_files import existing_file
 from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES
 
@@ -24,6 +23,7 @@ def trace_files(
     *,
     plot: bool = False,
     overwrite: bool = False,
+    workers: Workers = 1,
     scheduler: Any = None,
     **options: Any,
 ) -> BatchReport:
@@ -43,8 +43,12 @@ def trace_files(
     overwrite : bool, optional
         Make every result anew, replacing any file of its name. By default a result that is up to
         date is kept, one that is not is renamed and made anew, and any other file is left alone.
+    workers : int or "auto", optional
+        How many processes of this machine take a file each; "auto" goes by cores, memory and files.
+        A script that asks for several must make the call under ``if __name__ == "__main__":``.
     scheduler : `distributed.Client` or str, optional
-        A Dask client or a scheduler's address. By default the current client, or else this process.
+        A Dask client or a scheduler's address, whose workers are used instead. By default the current
+        client, if there is one.
     **options
         Options of `read_map` and `trace_fibrils`.
 
@@ -72,7 +76,7 @@ def trace_files(
         recipe["model"] = file_digest(model)
     uses_torch = recipe["method"] == "network"
     job = Job("fibrils", read, trace, sf.FibrilTracing.read, digest(recipe), plot, overwrite, uses_torch)
-    return _run(plan_results(inputs, output, job.product, IMAGE_SUFFIXES), job, scheduler)
+    return _run(plan_results(inputs, output, job.product, IMAGE_SUFFIXES), job, scheduler, workers)
 
 
 def fit_files(
@@ -82,6 +86,7 @@ def fit_files(
     model_free: bool = False,
     plot: bool = False,
     overwrite: bool = False,
+    workers: Workers = 1,
     scheduler: Any = None,
     **options: Any,
 ) -> BatchReport:
@@ -92,7 +97,7 @@ def fit_files(
 
     Parameters
     ----------
-    inputs, output, plot, overwrite, scheduler
+    inputs, output, plot, overwrite, workers, scheduler
         As in `trace_files`.
     model_free : bool, optional
         Call `measure_line` instead of `fit_line`, and write ``NAME.measures.fits``.
@@ -121,7 +126,7 @@ def fit_files(
     )
     read, fit = _share_options(options, sf.read_cube, analyse)
     job = Job(product, read, fit, read_result, digest([product, read.keywords, fit.keywords]), plot, overwrite)
-    return _run(plan_results(inputs, output, product, FITS_SUFFIXES), job, scheduler)
+    return _run(plan_results(inputs, output, product, FITS_SUFFIXES), job, scheduler, workers)
 
 
 def segment_files(
@@ -131,6 +136,7 @@ def segment_files(
     som: "sf.SpectralSOM | str | os.PathLike | None" = None,
     plot: bool = False,
     overwrite: bool = False,
+    workers: Workers = 1,
     scheduler: Any = None,
     **options: Any,
 ) -> BatchReport:
@@ -139,7 +145,7 @@ def segment_files(
 
     Parameters
     ----------
-    inputs, output, plot, overwrite, scheduler
+    inputs, output, plot, overwrite, workers, scheduler
         As in `trace_files`.
     som : `SpectralSOM` or path-like, optional
         A trained SOM, its file, or the file of a segmentation. By default one is trained here, on up
@@ -177,7 +183,7 @@ def segment_files(
         som = sf.SpectralSOM.read(som)
     recipe = digest([read.keywords, som.fingerprint])
     job = Job("classes", read, som.predict, sf.SpectralSegmentation.read, recipe, plot, overwrite)
-    return _run(plan, job, scheduler)
+    return _run(plan, job, scheduler, workers)
 
 
 def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -> list[partial]:
@@ -195,19 +201,8 @@ def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -
     return bound
 
 
-def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any) -> BatchReport:
-    outcomes: dict[Path, Outcome] = {}
-    with connect(scheduler) as client, progress_bar(len(plan), job.product, unit="file") as bar:
-
-        def collect(source: Path, outcome: Outcome) -> None:
-            outcomes[source] = outcome
-            bar.update()
-
-        if client is None:
-            run_locally(plan, job, collect)
-        else:
-            run_on_cluster(client, plan, job, collect)
-
+def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) -> BatchReport:
+    outcomes = run_job(plan, job, scheduler, workers)
     return BatchReport(
         results={source: target for source, target in plan.items() if outcomes[source].failure is None},
         kept=[source for source in plan if outcomes[source].kept],

@@ -1,26 +1,98 @@
-"""Hand one task a file to Dask: its local scheduler, or a cluster."""
+"""Hand one task a file to Dask: in this process, in several, or on a cluster."""
 
+import multiprocessing
+import os
+import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import dask
 from threadpoolctl import threadpool_limits
 
 from sunkit_fibril._errors import describe
-from sunkit_fibril._threads import limit_threads
+from sunkit_fibril._progress import progress_bar
+from sunkit_fibril._threads import limit_threads, thread_count
 from sunkit_fibril.batch.task import Job, Outcome, process
 
+Workers = int | Literal["auto"]
 Collector = Callable[[Path, Outcome], None]
+
+# A process takes seconds to start, and the largest images need over half of this memory.
+_FILES_PER_WORKER = 25
+_BYTES_PER_WORKER = 4 * 10**9
 
 # astropy's WCS and pyplot are not safe across threads, so a worker gives all its threads to one file at a time.
 _one_file_at_a_time = threading.Lock()
 
 
+def run_job(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) -> dict[Path, Outcome]:
+    """Bring every result of ``plan`` up to date."""
+    if workers != "auto" and not (isinstance(workers, int) and workers > 0):
+        raise ValueError(f"workers is {workers!r}. Give a whole number above zero, or 'auto'.")
+    outcomes: dict[Path, Outcome] = {}
+    with _connect(scheduler) as client, progress_bar(len(plan), job.product, unit="file") as bar:
+
+        def collect(source: Path, outcome: Outcome) -> None:
+            outcomes[source] = outcome
+            bar.update()
+
+        if client is not None:
+            _run_on_cluster(client, plan, job, collect)
+            return outcomes
+        if (count := _count_workers(workers, len(plan))) > 1:
+            # A worker that dies has most likely run out of memory, so the rest is done one file at a time.
+            with suppress(BrokenExecutor):
+                _run_in_processes(count, plan, job, collect)
+        rest = {source: target for source, target in plan.items() if source not in outcomes}
+        _compute(partial(process, job=job), rest, collect, scheduler="synchronous")
+    return outcomes
+
+
+def _count_workers(workers: Workers, files: int) -> int:
+    if workers != "auto":
+        return min(workers, files)
+    count = min(thread_count(), files // _FILES_PER_WORKER)
+    if count > 1:
+        from distributed.system import MEMORY_LIMIT
+
+        count = min(count, MEMORY_LIMIT // _BYTES_PER_WORKER)
+    return count
+
+
+def _compute(task: Callable[[Path, Path], Outcome], plan: Mapping[Path, Path], collect: Collector, **how: Any) -> None:
+    """Run on one of Dask's local schedulers, which take independent tasks by falling key."""
+    sources = {f"file-{len(plan) - index:09}": source for index, source in enumerate(plan)}
+    tasks = [dask.delayed(task)(source, plan[source], dask_key_name=key) for key, source in sources.items()]
+    # Of the hooks (start, start_state, pretask, posttask, finish). A Callback context would reach lazy cubes too.
+    hooks = (None, None, None, lambda key, outcome, *_: collect(sources[key], outcome), None)
+    dask.compute(*tasks, callbacks=[hooks], optimize_graph=False, **how)
+
+
+def _run_in_processes(count: int, plan: Mapping[Path, Path], job: Job, collect: Collector) -> None:
+    task = partial(_process_on_threads, job=job, threads=max(thread_count() // count, 1))
+    # A fork after PyTorch has started its threads hangs.
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        _compute(task, plan, collect, scheduler="processes", pool=pool, chunksize=1)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent process, and end when it does."""
+
+    def end_with(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
 @contextmanager
-def connect(scheduler: Any) -> Iterator[Any]:
+def _connect(scheduler: Any) -> Iterator[Any]:
     """Yield the client that ``scheduler`` stands for, or None to work locally."""
     if scheduler is None and dask.config.get("scheduler", None) != "dask.distributed":
         yield None
@@ -39,22 +111,7 @@ def connect(scheduler: Any) -> Iterator[Any]:
         raise TypeError(f"scheduler is {scheduler!r}. Give a distributed.Client, or an address as 'tcp://host:8786'.")
 
 
-def run_locally(plan: Mapping[Path, Path], job: Job, collect: Collector) -> None:
-    """Process the files one after another, each on all threads."""
-
-    @dask.delayed
-    def step(source: Path, _previous: None) -> None:
-        collect(source, process(source, plan[source], job))
-
-    # Chaining the steps keeps the files in order.
-    last = None
-    for source in plan:
-        last = step(source, last)
-    dask.compute(last, scheduler="synchronous", optimize_graph=False)
-
-
-def run_on_cluster(client: Any, plan: Mapping[Path, Path], job: Job, collect: Collector) -> None:
-    """Process the files on the workers, which read and write them through a shared file system."""
+def _run_on_cluster(client: Any, plan: Mapping[Path, Path], job: Job, collect: Collector) -> None:
     from distributed import as_completed
 
     futures = client.map(_process_on_worker, list(plan), list(plan.values()), job=job, pure=False)
@@ -74,8 +131,12 @@ def run_on_cluster(client: Any, plan: Mapping[Path, Path], job: Job, collect: Co
 def _process_on_worker(source: Path, target: Path, *, job: Job) -> Outcome:
     from distributed import get_worker
 
-    threads = get_worker().state.nthreads
-    with _one_file_at_a_time, ExitStack() as limits:
+    with _one_file_at_a_time:
+        return _process_on_threads(source, target, job=job, threads=get_worker().state.nthreads)
+
+
+def _process_on_threads(source: Path, target: Path, *, job: Job, threads: int) -> Outcome:
+    with ExitStack() as limits:
         if job.uses_torch:
             import torch
 
@@ -86,6 +147,6 @@ def _process_on_worker(source: Path, target: Path, *, job: Job) -> Outcome:
         if job.plot:
             import matplotlib
 
-            # Tasks run off the main thread, where windows cannot be made.
+            # A worker has no use for windows, and off the main thread it cannot make them.
             matplotlib.use("agg")
         return process(source, target, job)

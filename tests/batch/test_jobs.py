@@ -139,6 +139,8 @@ def test_mistakes_in_the_call_are_raised_before_any_work(write_scan, tmp_path):
         sf.fit_files(source, tmp_path / "out", windows=1)
     with pytest.raises(TypeError, match="scheduler is 4"):
         sf.fit_files(source, tmp_path / "out", scheduler=4)
+    with pytest.raises(ValueError, match="workers is 0"):
+        sf.fit_files(source, tmp_path / "out", workers=0)
     with pytest.raises(ValueError, match="shape would have no effect"):
         sf.segment_files(source, tmp_path / "out", som="som.fits", shape=(2, 2))
     with pytest.raises(ValueError, match="None of the 2 inputs"):
