@@ -34,10 +34,10 @@ class SpectralSOM:
     method : {"batch", "online"}, optional
         Batch training from a start that the data fix, or the algorithm of Schilliro & Romano (2021) from a random one.
     epochs : `int`, optional
-        Passes over the training spectra: by default 60 for batch training and 20 for online training.
+        Passes over the training spectra: by default 60 for batch training (5 for its warm start) and 20 for online.
     training_size : `int` or "all", optional
         How many evenly spread spectra of a scan to train on, all of which are held in memory. By default 16384, or
-        64 for each node if that is more. Every pixel is classified in any case.
+        64 for each node if that is more. A scan under 2.5 times that size is used whole. All pixels are classified.
     sigma_0, tau_0 : `float`, optional
         Online only. The neighbourhood is ``sigma_0 * exp(-t / tau_0)`` nodes wide after ``t`` spectra have been
         presented. By default it shrinks from half the longer side to 0.2.
@@ -112,8 +112,8 @@ class SpectralSOM:
         cubes : `~ndcube.NDCube`, `LineFit`, `list` of Maps, `~ndcube.NDCubeSequence`, or an iterable of the first three
             Each scan is sampled once and brought to the brightness of the first, so a generator keeps memory flat.
         warm_start : `bool`, optional
-            Adapt the nodes that this SOM has, keeping their numbers and the normalisation. Segmentations that it has
-            made do not change.
+            Adapt the nodes that this SOM has, keeping their numbers and the normalisation. Labels that it has
+            given already do not change.
 
         Returns
         -------

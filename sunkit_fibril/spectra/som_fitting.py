@@ -17,6 +17,8 @@ from sunkit_fibril.spectra.som_training import BATCH_EPOCHS, BatchTrainer, train
 
 _EVERY_SPECTRUM = 2**62
 _ONLINE_EPOCHS = 20
+# Enough to follow a change in the scan. More would only let the classes wander along the continuum of spectra.
+_WARM_EPOCHS = 5
 # By default, online training decays from these rates (the gentler ones for a warm start) to the last two.
 _FIRST_ETA, _WARM_SIGMA, _WARM_ETA = 0.5, 0.25, 0.02
 _LAST_SIGMA, _LAST_ETA = 0.2, 0.002
@@ -97,7 +99,7 @@ class TrainingSet:
                 else:
                     sample /= start.measure_brightness(scan, standard)[:, None]
             parts.append(np.ascontiguousarray(sample[:, ::stride]))
-            if sum(part.shape[1] for part in parts) > 4 * size and stride < size:
+            if sum(part.shape[1] for part in parts) > 8 * size and stride < size:
                 parts, stride = [part[:, ::2].copy() for part in parts], 2 * stride
         sample = drop_outliers(np.concatenate(parts, axis=1), spectral=channels.kind == SPECTRA)
         scaling = Scaling.learn(sample) if start is None else start.scaling
@@ -109,7 +111,7 @@ class TrainingSet:
         if options.method == "batch":
             sheet = flat_sheet(shape, self.sample, guides)
             with BatchTrainer(self.sample, shape) as trainer:
-                weights = trainer.train(sheet, options.epoch_count, ordered=False)
+                weights = trainer.train(sheet, options.epoch_count)
                 weights = separate_groups(trainer, self.sample, weights, sheet)
         else:
             rng = np.random.default_rng(rng)
@@ -122,7 +124,9 @@ class TrainingSet:
         """Train ``start`` further, with each node in its place."""
         if options.method == "batch":
             with BatchTrainer(self.sample, start.shape) as trainer:
-                weights = trainer.train(start.weights, options.epoch_count, ordered=True)
+                weights = start.weights
+                for _ in range(options.epochs or _WARM_EPOCHS):
+                    weights = trainer.refine(weights)
         else:
             rng = np.random.default_rng(rng)
             weights = self._train_online(start.shape, start.weights, options, rng, _WARM_SIGMA, _WARM_ETA)
@@ -149,7 +153,7 @@ class TrainingSet:
 
     def _guides(self) -> np.ndarray:
         varying = self.scaling.factor > 0
-        count = np.count_nonzero(varying)
+        count = int(varying.sum())
         guides = np.zeros((2, len(varying)))
         if self.channels.kind == SPECTRA and count >= 3:
             wavelengths = np.array(self.channels.wavelengths)[varying]
@@ -161,7 +165,7 @@ class TrainingSet:
 
 def _standard_sample(scan: Scan, sample: np.ndarray, size: int, used: np.ndarray) -> np.ndarray:
     """Return the pixels that brightness is always measured on, so that a scan is exactly as bright as itself."""
-    same = size == SAMPLE_SIZE or scan.grid.shape[0] * scan.grid.shape[1] <= min(size, SAMPLE_SIZE)
+    same = size == SAMPLE_SIZE or scan.is_small(min(size, SAMPLE_SIZE))
     return sample if same else scan.sample(SAMPLE_SIZE, used)
 
 

@@ -91,16 +91,16 @@ class Scan:
         """
         Return about ``size`` evenly spread spectra that have all the channels ``used``; other channels are NaN.
 
-        By default, the channels used are those that have any valid values.
+        By default all are used, but for wavelengths that are empty or would cost most of the spectra.
         """
         pixels = self.grid.shape[0] * self.grid.shape[1]
-        asked = min(size, pixels)
+        asked = pixels if self.is_small(size) else size
         while True:
             sample = self._read(asked)
             finite = np.isfinite(sample)
-            needed = finite.any(axis=1) if used is None else used
+            needed = self._usable(finite) if used is None else used
             valid = finite[needed].all(axis=0) & needed.any()
-            found = np.count_nonzero(valid)
+            found = int(np.count_nonzero(valid))
             if asked == pixels or 2 * found >= size:
                 break
             asked = min(pixels, asked * min(size // max(found, 1) + 1, 16))
@@ -108,6 +108,18 @@ class Scan:
             raise ValueError(self._why_invalid(finite[needed].mean(axis=1), needed))
         sample[~needed] = np.nan
         return sample if valid.all() else sample.compress(valid, axis=1)
+
+    def is_small(self, size: int) -> bool:
+        """Tell whether a sample of this size would save too little to be worth leaving any pixel out."""
+        return self.grid.shape[0] * self.grid.shape[1] <= 2.5 * size
+
+    def _usable(self, finite: np.ndarray) -> np.ndarray:
+        if self.channels.kind != SPECTRA:
+            return np.ones(len(finite), bool)
+        counts = np.array([np.count_nonzero(channel) for channel in finite])
+        complete = np.count_nonzero(finite[counts > 0].all(axis=0))
+        # The ragged ends of a spectrograph's window can leave no spectrum whole.
+        return counts > (0.9 * counts.max() if complete < counts.max() / 4 else 0)
 
     def _why_invalid(self, valid_shares: np.ndarray, used: np.ndarray) -> str:
         """Return the message for a scan with no complete spectrum, given how often each used channel is valid."""

@@ -121,7 +121,7 @@ def compare_levels(trained: Channels, levels: np.ndarray, channels: Channels, la
 def unit_factors(trained: Channels, channels: Channels, needed: np.ndarray | bool = True) -> np.ndarray:
     """Return the factors that turn values in the units of ``trained`` into those of ``channels``."""
     factors = np.ones(len(trained.units))
-    for index in np.flatnonzero(np.not_equal(trained.units, channels.units) & needed):
+    for index in np.flatnonzero(np.not_equal(trained.units, channels.units) & needed).tolist():
         before, after = u.Unit(trained.units[index]), u.Unit(channels.units[index])
         if channels.kind == SPECTRA and u.one in (before, after):
             continue  # A cube without a unit may be in any.

@@ -67,7 +67,7 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     if cuts and not counts.all():
         moved = weights.copy()
         for (node, cut), idle in zip(cuts, np.flatnonzero(counts == 0), strict=False):
-            moved[[node, idle]] = cut.centres
+            moved[node], moved[idle] = cut.centres
         return moved
     cuts = [(node, cut) for node, cut in cuts if cut.fullness < _GAP and cut.smaller_side >= _REGION * len(winners)]
     # In a continuous scan a shallow gap is chance, and acting on it would make the classes jump.
@@ -85,7 +85,8 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
 def _lie_apart(classes: list[np.ndarray], weights: np.ndarray) -> bool:
     """Tell whether a quarter of the classes have a gap between them and the nearest."""
     nearest = squared_distances(weights).argmin(axis=1)
-    return np.mean([_has_gap(spectra, classes[other]) for spectra, other in zip(classes, nearest, strict=True)]) >= 0.25
+    gaps = sum(_has_gap(spectra, classes[other]) for spectra, other in zip(classes, nearest, strict=True))
+    return 4 * gaps >= len(classes)
 
 
 def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
@@ -127,7 +128,7 @@ def _best_cut(spectra: np.ndarray) -> _Cut | None:
     fullness, upper = min((_emptiest_place(view) for view in views), key=lambda place: place[0])
     if fullness >= _GAP:
         upper = along > 0
-    size = np.count_nonzero(upper)
+    size = int(upper.sum())
     if size in (0, count):
         return None
     centres = np.array([np.einsum("kp,p->k", spectra, side / np.float32(side.sum())) for side in (~upper, upper)])

@@ -58,7 +58,7 @@ class Scaling:
 def drop_outliers(sample: np.ndarray, *, spectral: bool) -> np.ndarray:
     """Leave out the spectra with a value so far from all others that it would claim a node."""
     ranked = np.sort(thin(sample), axis=1)
-    outlier = _beyond(sample, *_trusted_range(ranked, _TAIL)).any(axis=0)
+    outlier = np.logical_or.reduce(_beyond(sample, *_trusted_range(ranked, _TAIL)))
     if spectral and len(sample) >= _FEWEST_WAVELENGTHS_FOR_SPIKES:
         extreme = _beyond(sample, *_trusted_range(ranked, _SPIKE_TAIL), reach=2)
         suspects = np.flatnonzero(extreme.any(axis=0))

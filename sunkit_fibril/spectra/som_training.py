@@ -52,33 +52,29 @@ class BatchTrainer:
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown()
 
-    def train(self, weights: np.ndarray, epochs: int, *, ordered: bool) -> np.ndarray:
+    def train(self, weights: np.ndarray, epochs: int) -> np.ndarray:
         """
-        Order the lattice unless it is ``ordered`` already, let it settle, and move each node to its class's mean.
+        Order the lattice, let it settle, and move each node to its class's mean.
 
         Until the last stage, neighbouring classes share the spectra near their border. Otherwise noise flips those
         spectra to and fro, and the epochs magnify that into different classes.
         """
         planned = min(epochs, BATCH_EPOCHS)
-        ordering, settling = 0 if ordered else int(_ORDERING * planned), int(_SETTLING * planned)
+        ordering, settling = int(_ORDERING * planned), int(_SETTLING * planned)
         first_sigma = max(max(self._shape) / 4, 2 * _LAST_SIGMA)
         held = ordering // 3
         sigmas = [*[first_sigma] * held, *np.geomspace(first_sigma, _LAST_SIGMA, ordering - held), *[0] * settling]
-        # A warm start only adapts: wide margins would undo what it has learnt.
-        settled = np.geomspace(_LAST_MARGIN if ordered else _FIRST_MARGIN, _LAST_MARGIN, settling)
+        settled = np.geomspace(_FIRST_MARGIN, _LAST_MARGIN, settling)
         counts = np.ones(len(weights))
         with progress_bar(epochs, "Training the SOM", unit="epoch") as bar:
             for sigma, margin in zip(sigmas, [*[_FIRST_MARGIN] * ordering, *settled], strict=True):
                 squares = squared_distances(weights)
                 totals = self._share(weights, margin * _squared_spacing(squares, counts))
                 counts = totals[:, -1]
-                if sigma:
-                    totals = _spread(totals, self._shape, sigma)
-                elif not ordered:
-                    totals = _draw_in_strays(totals, weights, squares)
+                totals = _spread(totals, self._shape, sigma) if sigma else _draw_in_strays(totals, weights, squares)
                 weights = _means(totals, weights)
                 bar.update()
-            for _ in range(epochs - int(_ORDERING * planned) - settling):
+            for _ in range(epochs - ordering - settling):
                 weights = self.refine(weights)
                 bar.update()
         return weights

@@ -1,7 +1,7 @@
 """Colours for the classes of a self-organizing map."""
 
 import numpy as np
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import Colormap, ListedColormap, Normalize
 
 # Blue, teal, gold and red, each dark, full and pale.
 _TONES = np.array(
@@ -22,7 +22,7 @@ def lattice_colours(shape: tuple[int, int]) -> np.ndarray:
     return np.einsum("ns,nh,shc->nc", shades, hues, _TONES).clip(0, 1)
 
 
-def lattice_style(shape: tuple[int, int]) -> tuple[ListedColormap, Normalize]:
+def lattice_style(shape: tuple[int, int]) -> tuple[Colormap, Normalize]:
     """Return the colour map and the norm of a label Map, in which label 0 is transparent."""
     colours = lattice_colours(shape)
     cmap = ListedColormap(colours, f"som_{shape[0]}x{shape[1]}").with_extremes(under=(0, 0, 0, 0))

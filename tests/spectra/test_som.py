@@ -204,6 +204,17 @@ def test_a_constant_or_empty_plane_is_ignored(scan, value):
     assert segmentation.som.predict(as_cube(data * 2)).brightness == pytest.approx(2)
 
 
+def test_the_ragged_ends_of_a_window_are_left_out(scan):
+    data = scan.cube.data.copy()
+    data[0, 30:] = data[-1, :40] = -200
+    np.testing.assert_array_equal(labels(as_cube(data)), labels(scan.cube[1:-1]))
+
+
+def test_a_warm_start_on_the_same_scan_keeps_the_labels(scan, first):
+    som = sf.SpectralSOM().fit(scan.cube).fit(scan.cube, warm_start=True)
+    assert np.mean(som.predict(scan.cube).labels.data == first.labels.data) > 0.9
+
+
 @pytest.mark.parametrize("method", ["batch", "online"])
 @pytest.mark.parametrize("sizes", [[100], [30, 70, 100]])
 def test_more_nodes_than_distinct_spectra(sizes, method):
