@@ -4,15 +4,35 @@ from typing import Any
 
 import numpy as np
 from astropy.time import Time
+from astropy.wcs.wcsapi.wrappers.base import BaseWCSWrapper
 from numpy.typing import NDArray
 
 from sunkit_fibril.io.cube_wcs import UnevenWCS, fits_wcs, spectral_wcs
 
 
+class _DistanceWCS(BaseWCSWrapper):
+    """Gives the distance axis a physical type. FITS has none for it, and ndcube fails on axes without one."""
+
+    @property
+    def world_axis_physical_types(self) -> list[str]:
+        return [kind or "pos.angDistance" for kind in self._wcs.world_axis_physical_types]
+
+    @property
+    def world_axis_names(self) -> list[str]:
+        names = {None: "Distance", "time": "Time"}
+        return [names.get(kind, "Wavelength") for kind in self._wcs.world_axis_physical_types]
+
+    def pixel_to_world_values(self, *pixel_arrays: Any) -> Any:
+        return self._wcs.pixel_to_world_values(*pixel_arrays)
+
+    def world_to_pixel_values(self, *world_arrays: Any) -> Any:
+        return self._wcs.world_to_pixel_values(*world_arrays)
+
+
 def distance_wavelength_wcs(distances: NDArray, wavelengths: NDArray, *, in_air: bool, rest: float | None) -> Any:
     """Return the WCS of an array (distance, wavelength), from even steps in arcsec and from Angstrom."""
     cards = _distance_cards(distances, axis=2) | ({} if rest is None else {"RESTWAV": rest * 1e-10})
-    return spectral_wcs(cards, wavelengths, axis=1, in_air=in_air)
+    return _DistanceWCS(spectral_wcs(cards, wavelengths, axis=1, in_air=in_air))
 
 
 def time_distance_wcs(times: Time, distances: NDArray) -> Any:
@@ -24,7 +44,7 @@ def time_distance_wcs(times: Time, distances: NDArray) -> Any:
     cards = _distance_cards(distances, axis=1) | {"CTYPE2": "UTC", "CUNIT2": "s", "CRPIX2": 1.0, "CRVAL2": 0.0}
     cards |= {"CDELT2": step if even else 1.0, "DATE-OBS": start.isot}
     cards |= {"MJDREFI": float(day), "MJDREFF": start.jd1 - 2400000.5 - day + start.jd2}
-    return fits_wcs(cards) if even else UnevenWCS(fits_wcs(cards), 1, seconds)
+    return _DistanceWCS(fits_wcs(cards) if even else UnevenWCS(fits_wcs(cards), 1, seconds))
 
 
 def _distance_cards(distances: NDArray, *, axis: int) -> dict[str, Any]:

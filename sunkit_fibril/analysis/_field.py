@@ -13,6 +13,7 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.motion import change_of_view
 from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit, values_of
 from sunkit_fibril.io.align import align_map
+from sunkit_fibril.io.cards import Cards
 from sunkit_fibril.io.repairs import axes, repair_header
 
 # Seen from this much further round, a field at 45 deg to the vertical turns by as much on the sky.
@@ -43,9 +44,13 @@ def transverse_field(
     """Return the field at the pixels ``where`` of ``target_map``."""
     scales = gauss_per_unit(b_west, "b_west"), gauss_per_unit(b_north, "b_north")
     threshold = None if min_field is None else positive_value(min_field, u.G, "min_field", allow_zero=True)
+    target, grids = SkyGrid.from_map(target_map, name=target_name), []
     for name, component in (("b_west", b_west), ("b_north", b_north)):
-        _require_same_view(component, target_map, name, target_name)
-    b_north = align_map(b_north, b_west, name="b_north", target_name="b_west")
+        cards = repair_header(component.meta)
+        _require_same_view(cards, target, name, target_name)
+        grids.append([component.data.shape, *(cards.get(key) for key in (*axes.GEOMETRY_KEYS, "DATE-OBS"))])
+    if grids[0] != grids[1]:
+        b_north = align_map(b_north, b_west, name="b_north", target_name="b_west")
     y, x = np.nonzero(where)
     if x.size == 0:
         return TransverseField(np.empty(0, complex), 0.0, threshold or 0.0)
@@ -67,7 +72,7 @@ def transverse_field(
     return TransverseField(np.where(np.abs(vectors) > threshold, vectors, np.nan), noise, threshold)
 
 
-def _noise_and_strong_field(field: NDArray[np.complexfloating]) -> tuple[float, float]:
+def _noise_and_strong_field(field: NDArray) -> tuple[float, float]:
     # Exact zeros are padding, or pixels that someone has already thrown out as noise.
     field = np.where(field == 0, np.nan, field)
     strengths = np.abs(field[np.isfinite(field)])
@@ -82,8 +87,7 @@ def _noise_and_strong_field(field: NDArray[np.complexfloating]) -> tuple[float, 
     return float(noise), float(np.percentile(strengths, 99)) if strengths.size else 0.0
 
 
-def _require_same_view(component: GenericMap, target_map: GenericMap, name: str, target_name: str) -> None:
-    cards, target = repair_header(component.meta), SkyGrid.from_map(target_map, name=target_name)
+def _require_same_view(cards: Cards, target: SkyGrid, name: str, target_name: str) -> None:
     if not (target.has_pointing and axes.is_placed(cards) and "DATE-OBS" in cards):
         return
     if (change := change_of_view(cards, target.cards)) > _LARGEST_CHANGE_OF_VIEW:

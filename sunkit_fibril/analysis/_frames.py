@@ -46,13 +46,16 @@ class Curves:
     def match(
         self, other: "Curves", max_distance: float, max_angle: float
     ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Return the points that have a near and parallel point in ``other``, and those points."""
+        """Return the points that lie beside a near and parallel point of ``other``, and those points."""
         distance, nearest = other.tree.query(
             self.positions.view(float).reshape(-1, 2), distance_upper_bound=max_distance
         )
         mine = np.flatnonzero(np.isfinite(distance))
         turn = self.steps[mine] * other.steps[nearest[mine]].conj()
-        mine = mine[np.abs(turn.real) > np.abs(turn) * np.cos(max_angle)]
+        offset = (self.positions[mine] - other.positions[nearest[mine]]) * other.steps[nearest[mine]].conj()
+        # A point beyond the end of a fibril is near it, but does not overlap it.
+        beside = np.abs(offset.real) <= 4 * np.abs(other.steps[nearest[mine]]) ** 2
+        mine = mine[beside & (np.abs(turn.real) > np.abs(turn) * np.cos(max_angle))]
         return mine, nearest[mine]
 
 

@@ -9,8 +9,10 @@ from sunkit_fibril.analysis._frames import Curves, Positions
 from sunkit_fibril.analysis._points import group_means
 from sunkit_fibril.analysis._registration import find_shift
 
-# A match in an older frame counts this much less for each frame between.
-_AGE_PENALTY = 0.7
+# A match across a missed frame counts this much less.
+_GAP_PENALTY = 0.7
+# On GST frames, links that score less are mostly chance: unrelated frames have more of them than neighbours do.
+_LEAST_SCORE = 0.2
 PATH_POINTS = 9
 
 
@@ -48,7 +50,7 @@ class _Recent:
     #: Frames of different runs could not be aligned, so any link between them would be chance.
     run: int
     curves: Curves
-    lengths: NDArray[np.float64]
+    lengths: NDArray
     sightings: Sightings
     #: Which fibrils are the latest sighting of their track.
     open: NDArray[np.bool_]
@@ -104,7 +106,7 @@ class Linker:
             return 0
         moved = curves.moved(-self._shift)
         for frame in self._recent:
-            step = find_shift(moved, frame.curves, limits.max_shift, limits.max_distance, limits.max_angle)
+            step = find_shift(moved, frame.curves, limits.max_shift, limits.max_distance / 2, limits.max_angle)
             if not np.isnan(step):
                 self._shift += step
                 return frame.run
@@ -126,11 +128,12 @@ class Linker:
         offsets = ((curves.positions[mine] - earlier.positions[theirs]) * normals.conj()).real
         shorter, longer = np.sort([lengths[rows], frame.lengths[earlier_rows]], axis=0)
         overlap = np.minimum(np.bincount(members, pieces, len(pairs)), shorter)
-        closeness = 1 - 0.5 * mean(np.abs(offsets)) / limits.max_distance
+        closeness = 1 - mean(np.abs(offsets)) / limits.max_distance
+        scores = overlap / (shorter + longer - overlap) * closeness * (_GAP_PENALTY if age else 1)
         correction = ((self._shift - frame.sightings.shift) * mean(normals).conj()).real
         return np.column_stack(
             [
-                overlap / (shorter + longer - overlap) * closeness * _AGE_PENALTY**age,
+                scores,
                 np.full(len(pairs), age),
                 rows,
                 earlier_rows,
@@ -138,7 +141,7 @@ class Linker:
                 frame.sightings.displacements[earlier_rows] + mean(offsets),
                 frame.sightings.corrections[earlier_rows] + correction,
             ]
-        )[overlap >= limits.min_overlap * shorter]
+        )[(overlap >= limits.min_overlap * shorter) & (scores >= _LEAST_SCORE)]
 
 
 def _paths(curves: Curves, count: int, backwards: NDArray[np.bool_]) -> Positions:

@@ -10,6 +10,7 @@ from sunkit_fibril.analysis._frames import Curves
 FEWEST_FIBRILS = 5
 # Unrelated frames give peaks of up to about 5 standard deviations.
 _SIGNIFICANT = 6
+_MOST = 0.6
 _LARGEST_RASTER = 512
 _POINTS_TO_REFINE = 4000
 _REFINEMENTS = 4
@@ -19,22 +20,26 @@ def find_shift(curves: Curves, reference: Curves, max_shift: float, max_distance
     """Return how far ``curves`` lie from ``reference``, or NaN if no shift up to ``max_shift`` makes them alike."""
     if not (curves.rows.size and reference.rows.size):
         return complex(np.nan)
-    if len(np.unique(curves.rows)) < FEWEST_FIBRILS:
-        # Lining up one of so few could push the others apart.
-        matched = curves.match(reference, max_distance, max_angle)[0]
-        if matched.size > 0.6 * min(curves.rows.size, reference.rows.size):
-            return 0j
-    shift = _correlate(curves, reference, max_shift, max_distance / 2)
-    if np.isnan(shift):
-        return shift
     sample = curves.part(slice(None, None, curves.rows.size // _POINTS_TO_REFINE + 1))
+
+    def mostly_matches(shift: complex, distance: float) -> bool:
+        matched = sample.moved(-shift).match(reference, distance, max_angle)[0]
+        return matched.size / sample.rows.size > _MOST * min(reference.rows.size / curves.rows.size, 1)
+
+    # Lining up one of a few fibrils could push the others apart.
+    if len(np.unique(curves.rows)) < FEWEST_FIBRILS and mostly_matches(0j, max_distance):
+        return 0j
+    shift, significance = _correlate(curves, reference, max_shift, max_distance / 2)
+    if significance == 0:
+        return complex(np.nan)
     for _ in range(_REFINEMENTS):
         shift += _refine(sample.moved(-shift), reference, max_distance, max_angle)
-    return shift
+    # Long parallel fibrils correlate at many shifts, so their peak never stands out.
+    return shift if significance > _SIGNIFICANT or mostly_matches(shift, max_distance / 2) else complex(np.nan)
 
 
-def _correlate(curves: Curves, reference: Curves, max_shift: float, cell: float) -> complex:
-    """Return the peak of the cross-correlation of two pictures of the fibrils, in which parallel lines count."""
+def _correlate(curves: Curves, reference: Curves, max_shift: float, cell: float) -> tuple[complex, float]:
+    """Cross-correlate two pictures of the fibrils; return the peak's place, and its height in standard deviations."""
     margin = int(np.ceil(max_shift / cell))
     everywhere = np.r_[curves.positions, reference.positions]
     extent = np.array([np.ptp(everywhere.imag), np.ptp(everywhere.real)]) / cell
@@ -53,9 +58,8 @@ def _correlate(curves: Curves, reference: Curves, max_shift: float, cell: float)
     distance = np.hypot(lags, lags[:, np.newaxis]) / margin
     # Of two equal peaks, as evenly spaced fibrils give, take the nearer.
     row, column = np.unravel_index(np.argmax(window * (1 - 0.05 * distance)), window.shape)
-    if distance[row, column] > 1 or window[row, column] < _SIGNIFICANT * correlation.std():
-        return complex(np.nan)
-    return cell * complex(lags[column], lags[row])
+    height = window[row, column] / correlation.std() if distance[row, column] <= 1 else 0
+    return cell * complex(lags[column], lags[row]), float(height)
 
 
 def _picture(curves: Curves, cell: float, shape: tuple[int, ...]) -> NDArray[np.complex64]:

@@ -1,5 +1,7 @@
 """Statistics of orientations, for which 0 and 180 degrees are the same."""
 
+from typing import TypeAlias
+
 import astropy.units as u
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +14,7 @@ from sunkit_fibril.fibrils.result import FibrilTracing
 
 __all__ = ["axial_dispersion", "axial_mean"]
 
-Angles = FibrilTracing | GenericMap | u.Quantity
+Angles: TypeAlias = FibrilTracing | GenericMap | u.Quantity
 
 # A mean vector shorter than this is rounding error.
 _NO_DIRECTION = 1e-6
@@ -20,52 +22,56 @@ _NO_DIRECTION = 1e-6
 
 def axial_mean(angles: Angles, *, weights: ArrayLike | None = None) -> u.Quantity:
     """
-    Return the mean orientation.
+        Return the mean orientation.
 
     Parameters
     ----------
-    angles : `~sunkit_fibril.FibrilTracing`, `~sunpy.map.GenericMap` or `~astropy.units.Quantity`
-        A tracing counts each fibril by its length. Prefer it to its Map, in which a diagonal fibril has fewer
-        pixels than a level one. NaN is left out.
-    weights : array-like, optional
-        One for each point of a tracing, pixel of a Map, or angle.
+        angles : `~sunkit_fibril.FibrilTracing`, `~sunpy.map.GenericMap` or `~astropy.units.Quantity`
+            A tracing counts each fibril by its length. Prefer it to its Map, in which a diagonal fibril has fewer
+            pixels than a level one. NaN is left out.
+        weights : array-like, optional
+            One for each point of a tracing, pixel of a Map, or angle.
 
     Returns
     -------
-    `~astropy.units.Quantity`
-        In [0, 180) deg; NaN if there are no angles, or if they cancel.
+        `~astropy.units.Quantity`
+            In [0, 180) deg; NaN if there are no angles, or if they cancel.
 
     Examples
     --------
-    >>> import astropy.units as u
-    >>> axial_mean([170, 30] * u.deg)
-    <Quantity 10. deg>
+        >>> from typing import TypeAlias
+
+    import astropy.units as u
+        >>> axial_mean([170, 30] * u.deg)
+        <Quantity 10. deg>
     """
     return mean_and_dispersion(_mean_vector(angles, weights))[0] * u.deg
 
 
 def axial_dispersion(angles: Angles, *, weights: ArrayLike | None = None) -> u.Quantity:
     """
-    Return the circular standard deviation of orientations.
+        Return the circular standard deviation of orientations.
 
-    It is ``sqrt(-2 ln R) / 2`` for the mean ``R`` of unit vectors at twice the angles. That is the ordinary
-    standard deviation for a narrow spread, and grows without bound as the angles become isotropic.
+        It is ``sqrt(-2 ln R) / 2`` for the mean ``R`` of unit vectors at twice the angles. That is the ordinary
+        standard deviation for a narrow spread, and grows without bound as the angles become isotropic.
 
     Parameters
     ----------
-    angles, weights
-        As for `axial_mean`.
+        angles, weights
+            As for `axial_mean`.
 
     Returns
     -------
-    `~astropy.units.Quantity`
-        In deg; NaN if there are no angles.
+        `~astropy.units.Quantity`
+            In deg; NaN if there are no angles.
 
     Examples
     --------
-    >>> import astropy.units as u
-    >>> axial_dispersion([178, 2] * u.deg).round(1)
-    <Quantity 2. deg>
+        >>> from typing import TypeAlias
+
+    import astropy.units as u
+        >>> axial_dispersion([178, 2] * u.deg).round(1)
+        <Quantity 2. deg>
     """
     return mean_and_dispersion(_mean_vector(angles, weights))[1] * u.deg
 

@@ -140,8 +140,8 @@ def catalog_with_spectra(
     >>> spectra = np.multiply.outer(1 - 0.7 * np.exp(-2 * offsets**2), image.data)
     >>> cube = sf.make_cube(spectra, (6562.8 + offsets) * u.AA, scale=0.1 * u.arcsec / u.pix)
     >>> catalog = catalog_with_spectra(sf.trace_fibrils(image, method="threshold"), fit=sf.fit_line(cube))
-    >>> round(catalog["line_width"][0].to_value(u.AA), 2)
-    1.18
+    >>> catalog["line_width"][0].round(2)
+    <Quantity 1.18 Angstrom>
     """
     points = points_of(tracing)
     if fit is None and segmentation is None:

@@ -25,7 +25,7 @@ from sunkit_fibril.fibrils.trace import trace_fibrils
 
 __all__ = ["track_fibrils"]
 
-_DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.4, 2
+_DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.8, 4
 _GAP_CADENCES = 2.5
 _CATALOG_COLUMNS = ("label", "length", "width", "orientation", "cut_by_edge")
 
@@ -54,10 +54,11 @@ def track_fibrils(
     times : time-like, optional
         The time of each frame, in place of those in the headers.
     max_shift : `~astropy.units.Quantity`, optional
-        The largest jump in pointing between frames. Zero trusts the headers, as you must if all fibrils move
+        The largest jump in pointing between frames. Zero measures none, as you must if all fibrils move
         together. With under five fibrils a frame, shifts help the linking but are not taken off the motion.
     max_distance : `~astropy.units.Quantity`, optional
-        How far a fibril may move sideways between sightings. By default 0.4 arcsec, or 2 pixels if that is more.
+        How far a fibril may move sideways between sightings; the further it does, the better the rest must match.
+        By default 0.8 arcsec, or 4 pixels if that is more.
     max_angle : `~astropy.units.Quantity`, optional
         How far it may turn.
     min_overlap : float, optional
@@ -115,6 +116,9 @@ def track_fibrils(
     corrected = bool(limits.max_shift and np.median([len(catalog) for catalog in catalogs]) >= FEWEST_FIBRILS)
     frame_table = _frame_table(sightings, when, corrected)
     sighting_table = _sighting_table(sightings, catalogs, frame_table, corrected)
+    if not corrected:
+        middles = np.mean(fields, axis=1) @ [1, 1j]
+        _allow_for_guiding(sighting_table, frame_table, middles - middles[0])
     catalog = _track_table(sighting_table, frame_table, grids[0], limits.max_gap)
     return FibrilTracks(catalog, sighting_table, frame_table, grids[0], {**vars(limits), "corrected": corrected})
 
@@ -147,6 +151,23 @@ def _sighting_table(sightings: list[Sightings], catalogs: list[QTable], frames: 
     table["displacement"] = displacements * u.arcsec
     table["path_west"], table["path_north"] = paths.real * u.arcsec, paths.imag * u.arcsec
     return table[np.argsort(tracks, kind="stable")]
+
+
+def _allow_for_guiding(sightings: QTable, frames: QTable, drifts: NDArray[np.complex128]) -> None:
+    """
+    Take off the ``drifts`` of the field over the Sun, if the fibrils keep still in the field instead.
+
+    That is how it looks when a telescope follows the solar rotation and its headers do not.
+    """
+    index, tracks = np.asarray(sightings["frame"]), np.asarray(sightings["track"])
+    paths = (sightings["path_west"] + 1j * sightings["path_north"]).to_value(u.arcsec)
+    normals = 1j * np.exp(1j * np.angle(np.diff(paths))).mean(axis=1)
+    expected = ((drifts[index] - drifts[index[np.searchsorted(tracks, tracks)]]) * normals.conj()).real * u.arcsec
+    if np.sum((sightings["displacement"] - expected) ** 2) < np.sum(sightings["displacement"] ** 2):
+        sightings["displacement"] -= expected
+        for name, drift in (("west", drifts.real * u.arcsec), ("north", drifts.imag * u.arcsec)):
+            frames[f"shift_{name}"] = drift
+            sightings[f"path_{name}"] -= drift[index, np.newaxis]
 
 
 def _track_table(sightings: QTable, frames: QTable, grid: SkyGrid, max_gap: float) -> QTable:

@@ -24,7 +24,6 @@ from sunkit_fibril.visualization.colours import ORIENTATION
 
 __all__ = ["FibrilScene", "simulate_fibrils"]
 
-Seed = Rng
 _DATE = "2020-06-06T12:00:00"
 _LINE_CENTRE = 6562.8 * u.AA
 _SCALE = 0.1 * u.arcsec / u.pix
@@ -69,11 +68,9 @@ class FibrilScene:
         """
         parts = [self._describe(fibril) for fibril in self._sky.fibrils]
         columns = np.concatenate([np.empty((8, 0)), *parts], axis=1)
-        label, *columns = columns[
-            :, np.all(np.abs(columns[1:3].T - self._camera.centre) < self._camera.centre + 0.5, 1)
-        ]
+        label, *rest = columns[:, np.all(np.abs(columns[1:3].T - self._camera.centre) < self._camera.centre + 0.5, 1)]
         return QTable(
-            [label.astype(np.int32), *columns],
+            [label.astype(np.int32), *rest],
             names=["label", "x", "y", "distance", "orientation", "curvature", "width", "contrast"],
             units=[None, u.pix, u.pix, u.arcsec, u.deg, 1 / u.arcsec, u.arcsec, None],
         )

@@ -5,7 +5,7 @@ Masks are Maps or arrays of one shape. A pixel is a fibril where the mask is abo
 work too; threshold a probability first. Pixels that are NaN or masked in either take no part.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import astropy.units as u
 import numpy as np
@@ -28,7 +28,7 @@ __all__ = [
     "unthicken",
 ]
 
-Mask = GenericMap | ArrayLike
+Mask: TypeAlias = GenericMap | ArrayLike
 Image = TypeVar("Image", GenericMap, np.ndarray)
 
 _SAME_GRID_PIXELS = 0.01
@@ -257,7 +257,7 @@ def _degrees(angle: GenericMap | u.Quantity, name: str) -> NDArray[np.floating]:
     if unit is None or not unit.is_equivalent(u.deg):
         raise TypeError(f"{name} has the unit {unit}; give a Quantity or a Map of angles, such as tracing.orientation.")
     values = _values(angle if isinstance(angle, GenericMap) else angle.value)
-    return values.astype(float).filled(np.nan) * unit.to(u.deg)
+    return np.ma.filled(values.astype(float), np.nan) * unit.to(u.deg)
 
 
 def _binary(mask: Mask, name: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

@@ -18,7 +18,7 @@ from sunpy.map import GenericMap
 
 # In inches. Fixed margins draw several times faster than a layout engine does on WCSAxes.
 _PANEL_SIDE = 3.8
-_LEFT, _RIGHT, _BOTTOM, _TOP = 0.9, 1.05, 0.6, 0.4
+_LEFT, _RIGHT, _BOTTOM, _TOP = 0.9, 1.15, 0.6, 0.4
 _BAR_GAP, _BAR_WIDTH = 0.1, 0.15
 _NARROWEST_PANEL = 0.4
 
@@ -90,7 +90,9 @@ def show_map(
     # sunpy's own test for equal grids passes pointings that are 36 arcsec apart.
     if same_projection(axes, smap.wcs):
         data = np.ma.masked_array(smap.data, False if smap.mask is None else smap.mask)
-        image = axes.imshow(data, **{"origin": "lower", "interpolation": "nearest", **style})
+        image = axes.imshow(
+            data, **{"origin": "lower", "interpolation": "nearest", "interpolation_stage": "data", **style}
+        )
     else:
         image = smap.plot(axes=axes, annotate=False, autoalign="mesh", **style)
     dress_sky_axes(axes, title)
@@ -111,7 +113,7 @@ def dress_sky_axes(axes: WCSAxes, title: str) -> None:
     axes.coords.grid(draw_grid=False)
     for coordinate in axes.coords:
         coordinate.set_axislabel("Solar Y" if coordinate.coord_type == "latitude" else "Solar X", minpad=0.6)
-        coordinate.set_ticks(number=4)
+        coordinate.set_ticks(number=5)
         coordinate.set_ticklabel(exclude_overlapping=True)
     axes.set_title(title, fontsize="medium", parse_math=False)
 

@@ -19,15 +19,16 @@ _COLOUR_LEVELS = 90
 _PIXELS_FOR_LIMITS = 100_000
 
 
-def show_background(image: GenericMap, axes: WCSAxes, *, title: str, dim: bool) -> None:
-    """Draw an image in grey, darker if coloured lines are to stand out on it."""
+def show_background(
+    image: GenericMap, axes: WCSAxes, *, title: str, dim: bool, inside: GenericMap | None = None
+) -> None:
+    """Draw an image in grey, to suit the pixels where ``inside`` has values; ``dim`` lets coloured lines stand out."""
     step = int(np.sqrt(image.data.size / _PIXELS_FOR_LIMITS)) + 1
-    sample = np.asarray(image.data)[::step, ::step][~missing_pixels(image)[::step, ::step]].astype(float)
-    # Flat padding and blank sky would take up the scale.
-    inner = sample[sample > sample.min(initial=np.inf)]
-    low, high = np.percentile(inner, [0.3, 99.7]) if inner.size else (0.0, 1.0)
+    missing = missing_pixels(image) | (False if inside is None else missing_pixels(inside))
+    sample = np.asarray(image.data)[::step, ::step][~missing[::step, ::step]].astype(float)
+    low, high = np.percentile(sample, [0.2, 99.8]) if sample.size else (0.0, 1.0)
     top = low + (high - low) * (1.7 if dim else 1)
-    show_map(image, axes, title=title, bar=False, cmap="gray", vmin=low, vmax=top, interpolation="auto")
+    show_map(image, axes, title=title, bar=False, cmap="gray", vmin=low, vmax=top)
 
 
 def show_ground(smap: GenericMap, image: GenericMap | None, axes: WCSAxes, *, title: str) -> None:
@@ -51,7 +52,7 @@ def to_panel(smap: GenericMap, axes: WCSAxes, x: NDArray, y: NDArray) -> NDArray
 def line_width(axes: WCSAxes) -> float:
     """Return about a pixel and a half of the image, in points, but never too fine to print."""
     points_per_pixel = axes.bbox.width / axes.figure.dpi * 72 / np.ptp(axes.get_xlim())
-    return float(np.clip(1.5 * points_per_pixel, 0.45, 1.5))
+    return float(np.clip(1.5 * points_per_pixel, 0.6, 1.5))
 
 
 def draw_curves(axes: WCSAxes, points: NDArray, labels: NDArray, **style: Any) -> None:
@@ -93,7 +94,7 @@ class PeakImage(AxesImage):
     """An image that, when shrunk, shows the largest value under each dot of the screen instead of the mean."""
 
     def __init__(self, axes: WCSAxes, data: NDArray[np.floating], **style: Any) -> None:
-        super().__init__(axes, origin="lower", interpolation="nearest", **style)
+        super().__init__(axes, origin="lower", interpolation="nearest", interpolation_stage="data", **style)
         self._full = np.where(np.isfinite(data), data, -np.inf)
         self.set_data(data)
         axes.add_image(self)
@@ -101,7 +102,7 @@ class PeakImage(AxesImage):
 
     def draw(self, renderer: RendererBase) -> None:
         """Widen the peaks to suit the present zoom and resolution, and draw."""
-        dots = self.axes.bbox.size * renderer.get_image_magnification()
+        dots = np.array(self.axes.bbox.size) * renderer.get_image_magnification()
         sizes = np.ceil(np.abs(self.axes.viewLim.size) / dots - 0.05).clip(1).astype(int)
         self.set_data(ndimage.maximum_filter(self._full, sizes[::-1]))
         super().draw(renderer)

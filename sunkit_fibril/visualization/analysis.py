@@ -1,5 +1,7 @@
 """Plots of shear, fields, orientations and profiles. Each returns its figure."""
 
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 from astropy.table import QTable
@@ -138,7 +140,12 @@ def plot_rose(angles: Angles, *, weights: ArrayLike | None = None, bins: int = 1
     figure, panel = plain_axes(axes, projection="polar")
     radii = np.sqrt(100 * shares)
     panel.bar(
-        np.radians(np.arange(2 * bins) * width), np.tile(radii, 2), np.radians(width), edgecolor="white", zorder=2
+        np.radians(np.arange(2 * bins) * width),
+        np.tile(radii, 2),
+        np.radians(width),
+        color="#8fbfe0",
+        edgecolor="white",
+        zorder=2,
     )
     rings = np.array([1, 2, 5, 10, 20, 50, 100])
     rings = rings[rings <= max(1.1 * radii.max() ** 2, 1)][-3:]
@@ -202,7 +209,7 @@ def plot_fibril_spectra(spectra: NDCube, *, axes: Axes | None = None) -> Figure:
     return figure
 
 
-def _draw_directions(axes: Axes, smap: GenericMap, radians: NDArray[np.floating], **style: float) -> None:
+def _draw_directions(axes: Axes, smap: GenericMap, radians: NDArray[np.floating], **style: Any) -> None:
     """Draw arrows of one length at angles on the sky, which on rotated or mirrored pixels are not those of the page."""
     stride = max(max(radians.shape) // _ARROWS_ACROSS, 1)
     y, x = np.mgrid[stride // 2 : radians.shape[0] : stride, stride // 2 : radians.shape[1] : stride].reshape(2, -1)
@@ -211,5 +218,7 @@ def _draw_directions(axes: Axes, smap: GenericMap, radians: NDArray[np.floating]
     sky = 0.75 * stride * grid.pixel_size * np.array([np.cos(radians[y, x]), np.sin(radians[y, x])])
     steps = np.linalg.solve(grid.pixel_matrix, sky)
     tails, heads = (_thin.to_panel(smap, axes, *((x, y) + side * steps)) for side in (-0.5, 0.5))
+    limits = axes.axis()
     if known.any():
         axes.quiver(*tails, *(heads - tails), angles="xy", scale_units="xy", scale=1, width=0.003, **style)
+    axes.axis(limits)

@@ -7,9 +7,11 @@ from matplotlib.colors import ListedColormap
 __all__ = ["ORIENTATION", "SHEAR"]
 
 _PHASES = 2 * np.pi * (np.arange(180)[:, np.newaxis] / 180 - np.array([0, 1 / 3, 2 / 3]))
+# Without some green, the blues and purples would be much darker than the rest.
+_FLOORS = np.array([0.1, 0.33, 0.1])
 
 #: For orientations from 0 to 180 deg. Every hue is bright enough to show as a thin line on a dark image.
-ORIENTATION = ListedColormap(0.12 + 0.88 * np.cos(_PHASES / 2) ** 2, "fibril_orientation")
+ORIENTATION = ListedColormap(_FLOORS + (1 - _FLOORS) * np.cos(_PHASES / 2) ** 2, "fibril_orientation")
 
 #: For shear from -90 to 90 deg: light where there is none, blue below zero and red above.
 SHEAR = mpl.colormaps["twilight_shifted"].with_extremes(bad="0.55")

@@ -103,7 +103,7 @@ def plot_fibrils(
     if background is not None:
         show_map(background, panel, title=title, label=background.meta.get("btype"), bar=values is None)
     elif not panel.has_data():
-        _thin.show_background(tracing.image, panel, title=title, dim=values is not None)
+        _thin.show_background(tracing.image, panel, title=title, dim=values is not None, inside=tracing.probability)
     points, labels = _points(tracing, panel)
     if values is None:
         _thin.draw_curves(panel, points, labels, **{"color": "#ff3b30", **style})
@@ -137,7 +137,7 @@ def plot_orientation(tracing: "FibrilTracing", *, axes: Axes | None = None) -> F
     """
     figure, panel = sky_axes(tracing.image, axes)
     if not panel.has_data():
-        _thin.show_background(tracing.image, panel, title="Orientation", dim=True)
+        _thin.show_background(tracing.image, panel, title="Orientation", dim=True, inside=tracing.probability)
     colours = ScalarMappable(Normalize(0, 180), ORIENTATION)
     _thin.draw_coloured_curves(panel, *_points(tracing, panel), tracing.points["orientation"].to_value(u.deg), colours)
     add_colour_bar(colours, panel, "Angle from solar west [deg]", ticks=_ANGLE_TICKS)

@@ -44,7 +44,7 @@ def plot_tracks(tracks: "FibrilTracks") -> Figure:
     if lost.any():
         panels["c"].plot(seconds[lost], np.zeros(lost.sum()), "kx", label="Not aligned")
     panels["c"].set(xlabel=_time_label(frames["time"][0].isot), ylabel="Pointing shift [arcsec]")
-    panels["c"].legend(frameon=False, fontsize="small")
+    panels["c"].legend(fontsize="small", ncols=3, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderpad=0)
     return figure
 
 
@@ -67,8 +67,10 @@ def plot_lifetimes(tracks: "FibrilTracks", *, axes: Axes | None = None) -> Figur
     width = cadence * (longest // (cadence * _MOST_BINS) + 1)
     edges = np.arange(-cadence / 2, longest + width + cadence / 2, width)
     parts, names = [lifetimes[~truncated], lifetimes[truncated]], ["Whole", "Truncated"]
-    panel.hist(parts, edges, stacked=True, label=names, color=["C0", "0.7"], edgecolor="white", linewidth=0.4)
-    if len(lifetimes):
+    counts, *_ = panel.hist(
+        parts, edges, stacked=True, label=names, color=["C0", "0.7"], edgecolor="white", linewidth=0.4
+    )
+    if np.max(counts) > 100:
         panel.set_yscale("log")
         panel.set_ylim(bottom=0.7)
     panel.set(xlabel="Lifetime [s]", ylabel="Tracks")

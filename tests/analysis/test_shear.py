@@ -70,6 +70,17 @@ def test_a_later_field_is_turned_back_with_the_sun(scene):
     assert np.nanpercentile(np.abs(sf.shear_angle(scene.orientation, *field).data - 25), 90) < 2
 
 
+def test_a_field_on_a_heliographic_grid(scene):
+    centre = scene.image.center.transform_to("heliographic_stonyhurst")
+    header = sunpy.map.make_fitswcs_header(
+        (80, 80), centre, scale=[0.015, 0.015] * u.deg / u.pix, projection_code="CEA"
+    )
+    header.update({"hgln_obs": 0, "hglt_obs": 0, "dsun_obs": scene.image.dsun.to_value(u.m), "bunit": "G"})
+    wcs = sunpy.map.Map(np.zeros((80, 80)), header).wcs
+    field = [sunpy.map.Map(part.reproject_to(wcs).data, header) for part in scene.magnetic_field()[:2]]
+    assert np.nanmedian(sf.shear_angle(scene.orientation, *field).data) == pytest.approx(25, abs=0.3)
+
+
 def test_noise_has_no_direction():
     west, north = np.random.default_rng(0).normal(0, 60, (2, 40, 40))
     west[:, :20] += 800

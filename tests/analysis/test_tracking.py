@@ -96,11 +96,12 @@ def test_cut_follows_the_fibril_at_uneven_times(sequence, scenes, tracings):
     assert distances[cut.data.argmin(axis=1)].to_value(u.arcsec) == pytest.approx(sway - sway.mean(), abs=0.07)
 
 
-def test_one_fibrils_motion_is_not_taken_for_jitter(true_tracing):
-    options = {"shape": (96, 96), "layout": "separate", "count": 1, "jitter": 0 * u.arcsec}
+@pytest.mark.parametrize("cards", [{}, {"crval1": 0.0}], ids=["true header", "still header"])
+def test_one_fibrils_motion_is_neither_jitter_nor_rotation(true_tracing, cards):
+    options = {"shape": (96, 96), "layout": "separate", "count": 1, "jitter": 0 * u.arcsec, "rng": 1}
     lone = sf.data.simulate_sequence(frames=10, period=100 * u.s, **options)
-    tracks = track_fibrils([true_tracing(scene) for scene in lone.scenes])
-    assert not tracks.frames["shift_north"].value.any()
+    tracks = track_fibrils([with_cards(true_tracing(scene), **cards) for scene in lone.scenes])
+    assert abs(tracks.sightings["displacement"][5]) < 0.01 * u.arcsec
     assert u.allclose(fit_oscillation(tracks, 1).amplitude, 0.15 * u.arcsec, rtol=0.15)
 
 
@@ -159,3 +160,26 @@ def test_bad_sequences(tracings, tracks):
         time_distance(tracks, [first.image, second.image], 1)
     with pytest.raises(ValueError, match="numbered from 1"):
         fit_oscillation(tracks, 0)
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_long_parallel_fibrils_and_a_fast_swing(count):
+    rng, seconds = np.random.default_rng(0), np.arange(12) * 15
+    jitter = rng.normal(0, 2, 12) * (count > 3)
+    maps = []
+    for time, shift in zip(seconds, jitter, strict=True):
+        rows = 15 + 18 * np.arange(count) + shift + (np.arange(count) == 1) * 5 * np.sin(2 * np.pi * time / 90)
+        depth = np.exp(-0.5 * ((np.arange(18 * count + 12)[:, None] - rows) / 2) ** 2).sum(axis=1)
+        maps.append(
+            sf.make_map(
+                np.outer(1 - 0.3 * depth, np.ones(100)) + rng.normal(0, 0.002, (len(depth), 100)), scale=0.1 * PIXEL
+            )
+        )
+    tracks = track_fibrils(maps, times=Time("2020-01-01") + seconds * u.s, method="threshold")
+    lasting = tracks.catalog[tracks.catalog["sightings"] == 12]
+    assert len(lasting) == count
+    # The threshold tracer puts a level fibril on a whole row.
+    assert np.sort(lasting["transverse_rms"])[-2] < 0.05 * u.arcsec
+    wave = fit_oscillation(tracks, lasting["track"][lasting["transverse_rms"].argmax()])
+    assert u.allclose(wave.period, 90 * u.s, rtol=0.01)
+    assert u.allclose(wave.amplitude, 0.5 * u.arcsec, atol=0.05 * u.arcsec)
