@@ -27,6 +27,14 @@ def conditions(topic: str) -> str:
     )
 
 
+def store(topic: str, page: str) -> None:
+    """Write a topic's tables, and put a new topic at the end of the figures page."""
+    (ROOT / "docs" / "measured" / f"{topic}.rst").write_text(page, encoding="utf-8")
+    index, line = ROOT / "docs" / "measured.rst", f".. include:: measured/{topic}.rst\n"
+    if line not in (text := index.read_text("utf-8")):
+        index.write_text(f"{text}\n{line}", encoding="utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the documented figures.")
     parser.add_argument("topics", nargs="*", metavar="topic", help=f"any of {', '.join(topics())} (default: all)")
@@ -39,7 +47,7 @@ def main() -> None:
         page = "\n".join([*(table.to_rst() for table in tables), conditions(topic)])
         print(page, flush=True)
         if arguments.write:
-            (ROOT / "docs" / "measured" / f"{topic}.rst").write_text(page, encoding="utf-8")
+            store(topic, page)
 
 
 if __name__ == "__main__":

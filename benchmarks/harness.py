@@ -1,5 +1,6 @@
 """What every benchmark uses: tables, timers and memory gauges. Memory is read from /proc, so on Linux only."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -62,6 +63,8 @@ def _memory(field: str) -> float:
 
 def peak_memory(function: Callable[[], object]) -> float:
     """Return how many megabytes one call adds, at its peak, to this process's resident memory."""
+    # Freed memory that the allocator still holds would be reused unseen.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _memory("VmRSS")
     function()
