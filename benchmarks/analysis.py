@@ -92,9 +92,9 @@ def simulated_tracks() -> Table:
         "Tracking on simulated sequences",
         ['Jitter ["]', 'Left ["]', "Links", "Right", "Of all true links", "Period [s]", "Found [s]", 'Amplitude ["]'],
         rows,
-        "Twenty frames, 20 s apart, through the default tracer. Fibrils appear, drift, miss a frame and vanish, and one "
-        "sways by 0.15 arcsec. A link between things that are not true fibrils counts as wrong. The targets are 95% of "
-        "links right and the period within 5%.",
+        "Twenty frames, 20 s apart, through the default tracer. Fibrils appear, drift, miss a frame, collide and "
+        "vanish. One, which nothing runs into, sways by 0.15 arcsec. A link between things that are not true fibrils "
+        "counts as wrong. The targets are 95% of links right and the period within 5%.",
     )
 
 
@@ -135,7 +135,7 @@ def gst_tracks() -> Table:
         f"Tracking {GST_FRAMES} consecutive GST frames",
         ["Measure", "Value"],
         rows,
-        "The frames are 33 s apart, and are among those that the network was trained on. Their true links are not known.",
+        "The frames are 33 s apart, and the network was trained on some of them. Their true links are not known.",
     )
 
 
@@ -170,7 +170,7 @@ def cost() -> Table:
         "Cost of the analysis of one frame",
         ["Call", "Time [ms]", "Share of the tracing"],
         [[f"``{name}``", 1000 * took, f"{took / seconds['trace_fibrils']:.0%}"] for name, took in seconds.items()],
-        f"A 720 x 720 scene with {len(tracing.catalog)} fibrils. The field is three times coarser and ten minutes later.",
+        f"A 720 x 720 scene with {len(tracing.catalog)} fibrils. The field is coarser and ten minutes later.",
     )
 
 

@@ -72,7 +72,8 @@ def simulate_sequence(
     period, amplitude : `~astropy.units.Quantity`, optional
         The transverse oscillation of the longest fibril.
     drift : `~astropy.units.Quantity`, optional
-        The standard deviation of the other fibrils' transverse velocities.
+        The standard deviation of the other fibrils' transverse velocities. They may run into each other, but
+        those that would reach the oscillating one keep still.
     jitter : `~astropy.units.Quantity`, optional
         The standard deviation of the pointing error along each axis. The first frame has none.
     rng : int or `numpy.random.Generator`, optional
@@ -103,10 +104,13 @@ def simulate_sequence(
     present[:, swaying] = True
     first, last = present.argmax(axis=0), frames - 1 - present[::-1].argmax(axis=0)
     speeds = generator.normal(0, positive_value(drift, u.arcsec / u.s, "drift", allow_zero=True), len(fibrils))
-    speeds[swaying] = 0
+    sway = positive_value(amplitude, u.arcsec, "amplitude", allow_zero=True)
+    # A fibril that ran into the swaying one would leave it with no position to measure.
+    room = np.array([np.abs(fibril.points[::4, None] - fibrils[swaying].points[::4]).min() for fibril in fibrils])
+    speeds[np.abs(speeds) * (times[last] - times[first]) / 2 > room - sway - 1.5 * fibrils[swaying].width] = 0
     offsets = speeds * (times[:, np.newaxis] - (times[first] + times[last]) / 2)
     phases = 2 * np.pi * times / positive_value(period, u.s, "period")
-    offsets[:, swaying] = positive_value(amplitude, u.arcsec, "amplitude", allow_zero=True) * np.sin(phases)
+    offsets[:, swaying] = sway * np.sin(phases)
     shifts = generator.normal(0, positive_value(jitter, u.arcsec, "jitter", allow_zero=True), (frames, 2))
     shifts[0] = 0
 
