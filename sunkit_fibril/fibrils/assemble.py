@@ -17,7 +17,7 @@ from sunkit_fibril.fibrils.raster import SHORTEST_FIBRIL, draw_paths
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.skeleton import Paths, find_chains
 from sunkit_fibril.fibrils.widths import measure_widths
-from sunkit_fibril.fibrils.working import near_unknown, resize, resize_mask
+from sunkit_fibril.fibrils.working import near_unknown, resize
 from sunkit_fibril.visualization.colours import ORIENTATION
 
 # A fibril that ends within this many working pixels of an edge may go on beyond it.
@@ -58,7 +58,7 @@ def assemble(
         error.flat[pixels] = np.interp(places, points, curves.orientation_error)
 
     curves = curves.select(drawn)
-    observed = np.where(resize_mask(working.known, grid.shape), image.data, np.nan)
+    observed = np.where(working.trusted, image.data, np.nan)
     working_pixel = grid.pixel_size * float(np.sqrt(working.zoom.prod()))
     width, contrast = measure_widths(curves, observed, grid.pixel_matrix, working_pixel, bright=prepared.bright)
     measured = {"width": width * u.arcsec, "contrast": contrast * u.one}

@@ -28,13 +28,13 @@ class Curves(NamedTuple):
     #: The unit vector along the fibril on the sky, as west + i north.
     tangent: NDArray[np.complex128]
     #: In degrees.
-    orientation: Floats
+    orientation: NDArray[np.floating]
     orientation_error: Floats
 
     def select(self, kept: NDArray[np.bool_]) -> "Curves":
         """Return some of the curves."""
         points = np.repeat(kept, self.paths.sizes)
-        return Curves(self.paths.select(kept), *(values[points] for values in self[1:]))
+        return Curves(self.paths.select(kept), *(np.compress(points, values) for values in self[1:]))
 
 
 def fit_curves(

@@ -127,7 +127,7 @@ def _centre_lines(label: GenericMap | ArrayLike, prepared: Prepared, index: int)
         thin = skeletonize(marked)
     x, y = np.round(working.from_input(np.argwhere(thin)[:, ::-1])).astype(int).T
     lines = np.zeros(working.known.shape, bool)
-    lines[y.clip(0, lines.shape[0] - 1), x.clip(0, lines.shape[1] - 1)] = True
+    lines.flat[np.ravel_multi_index((y, x), lines.shape, mode="clip")] = True
     on_lines = working.darkness[lines & working.known]
     if on_lines.size > 100 and np.median(on_lines) < 0.15:
         raise ValueError(

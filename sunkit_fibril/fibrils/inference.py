@@ -36,11 +36,7 @@ def predict(
     result = np.zeros((2, *darkness.shape), np.float32)
     device = next(network.parameters()).device
     # Each row of tiles spans only its own known pixels, which saves the sky around a full disk.
-    tiles = [
-        (across, along)
-        for across in _tiles(known.any(axis=1), network)
-        for along in _tiles(known[across[1]].any(axis=0), network)
-    ]
+    tiles = [(across, along) for across in _tiles(known, network) for along in _tiles(known[across[1]].T, network)]
     with torch.inference_mode(), progress_bar(len(tiles), "Tracing", unit="tile") as bar:
         for tile in tiles:
             outer, inner, window = zip(*tile, strict=True)
@@ -51,13 +47,13 @@ def predict(
     return np.clip(result, 0, 1, out=result)[:, :rows, :columns]
 
 
-def _tiles(wanted: NDArray[np.bool_], network: BayesianNetwork) -> list[tuple[slice, slice, slice]]:
-    """Cut the wanted part of an axis. A tile is what the network reads, what it gives, and the second in the first."""
+def _tiles(known: NDArray[np.bool_], network: BayesianNetwork) -> list[tuple[slice, slice, slice]]:
+    """Cut up the known rows. A tile is what the network reads, what it gives, and the second in the first."""
     reach, stride = network.reach, network.stride
-    blocks = np.flatnonzero(wanted.reshape(-1, stride).any(axis=1))
+    blocks = np.flatnonzero(known.any(axis=1).reshape(-1, stride).any(axis=1))
     if not len(blocks):
         return []
-    low, high = max(blocks[0] * stride - reach, 0), min((blocks[-1] + 1) * stride + reach, len(wanted))
+    low, high = max(blocks[0] * stride - reach, 0), min((blocks[-1] + 1) * stride + reach, len(known))
     span = high - low - 2 * reach
     count = max(1, math.ceil(span / (_TILE - 2 * reach)))
     cuts = [low + reach + round(index * span / count / stride) * stride for index in range(1, count)]

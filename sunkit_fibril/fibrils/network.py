@@ -187,7 +187,7 @@ class PaperNetwork(BayesianNetwork):
         layer = self.bottleneck(layer)
         for decoder in self.decoders:
             skip, indices = skips.pop()
-            joined = torch.cat([functional.max_unpool2d(layer, indices, 2), skip], dim=1)
+            joined = torch.cat([functional.max_unpool2d(layer, indices, (2, 2)), skip], dim=1)
             layer = decoder(dropout(joined, self._DROPOUT, generator))
         return self.head(layer)[:, 0]
 

@@ -45,7 +45,7 @@ def paper_batch(frames: Sequence[Frame], rng: Generator) -> Plane:
     """Return patches that are shifted, rotated, flipped and scaled, as in the FibrilNet paper."""
     patches = []
     for _ in range(8):
-        frame = frames[rng.integers(len(frames))]
+        frame = _any_frame(frames, rng)
         angle = rng.uniform(0, 2 * np.pi)
         matrix = rng.uniform(0.9, 1.1) * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         planes = _crop([frame.darkness, frame.known, frame.centre_lines], 8 * SIDE // 5, rng)
@@ -53,6 +53,10 @@ def paper_batch(frames: Sequence[Frame], rng: Generator) -> Plane:
         moved = [ndimage.affine_transform(plane, matrix, offset, (SIDE, SIDE), order=1) for plane in planes]
         patches.append(_turn(np.stack(moved), rng))
     return np.stack(patches, axis=1)
+
+
+def _any_frame(frames: Sequence[Frame], rng: Generator) -> Frame:
+    return frames[int(rng.integers(len(frames)))]
 
 
 def _crop(planes: Sequence[NDArray], side: int, rng: Generator) -> Plane:
@@ -67,12 +71,12 @@ def _crop(planes: Sequence[NDArray], side: int, rng: Generator) -> Plane:
 
 def _turn(patch: Plane, rng: Generator) -> Plane:
     """Apply one of the eight symmetries of the pixel grid, which keep a label exact."""
-    patch = np.rot90(patch, rng.integers(4), axes=(1, 2))
+    patch = np.rot90(patch, int(rng.integers(4)), axes=(1, 2))
     return patch[:, ::-1] if rng.random() < 0.5 else patch
 
 
 def _observed(frames: Sequence[Frame], rng: Generator) -> Plane:
-    frame = frames[rng.integers(len(frames))]
+    frame = _any_frame(frames, rng)
     return _crop([frame.darkness, frame.known, frame.centre_lines], SIDE, rng)
 
 
@@ -87,7 +91,7 @@ def _degraded(frames: Sequence[Frame], rng: Generator, severity: float) -> Plane
 
 def _rescaled(frames: Sequence[Frame], rng: Generator) -> Plane:
     """Return what a telescope of another size would see, labelled before noise is added."""
-    frame = frames[rng.integers(len(frames))]
+    frame = _any_frame(frames, rng)
     zoom = np.exp(rng.uniform(np.log(1.4), np.log(8))) if rng.random() < 0.8 else rng.uniform(0.45, 0.7)
     intensity, share = _crop([frame.intensity, frame.known], round(SIDE * zoom), rng)
     known = resize(share, (SIDE, SIDE), linear=True) > 0.99

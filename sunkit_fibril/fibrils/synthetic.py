@@ -31,7 +31,7 @@ def synthetic_scene(side: int, rng: Generator, *, ridges: bool) -> tuple[Plane, 
         image, target = add_field_stop(image, target, rng)
     if rng.random() < 0.15:
         step = clutter * _log_uniform(rng, 0.3, 1.5 if ridges else 30)
-        image = np.round(image / step) * step
+        image = (np.round(image / step) * step).astype(np.float32)
     return image.astype(np.float32), target
 
 

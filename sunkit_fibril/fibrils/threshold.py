@@ -28,7 +28,7 @@ def _blur(image: NDArray[np.float32]) -> NDArray[np.float32]:
     """Smooth with (1, 4, 1) / 6 along each axis."""
     padded = np.pad(image, 1, "edge")
     padded = padded[:-2] + 4 * padded[1:-1] + padded[2:]
-    return (padded[:, :-2] + 4 * padded[:, 1:-1] + padded[:, 2:]) / 36
+    return np.divide(padded[:, :-2] + 4 * padded[:, 1:-1] + padded[:, 2:], 36)
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)

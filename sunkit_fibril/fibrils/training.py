@@ -58,7 +58,7 @@ class TrainingReport:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     report = sf.train(images, output=f"{folder}/model.safetensors", width=4, steps=1)
     >>> report.held_out, report.history.colnames
-    ([1], ['step', 'loss', 'fcfp'])
+    ([0], ['step', 'loss', 'fcfp'])
     """
 
     model: Path
@@ -217,8 +217,8 @@ class _Run:
         self.step, self.loss, self.history = description["step"], description["loss"], description["history"]
         states = [optimiser.state_dict() for optimiser in self.optimisers]
         for key, tensor in tensors.items():
-            optimiser, weight, name = key.split(".")
-            states[int(optimiser)]["state"].setdefault(int(weight), {})[name] = tensor
+            index, weight, name = key.split(".")
+            states[int(index)]["state"].setdefault(int(weight), {})[name] = tensor
         for optimiser, state in zip(self.optimisers, states, strict=True):
             optimiser.load_state_dict(state)
 

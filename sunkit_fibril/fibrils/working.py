@@ -30,6 +30,8 @@ class WorkingImage:
         The `~sunkit_fibril.fibrils.normalise.local_darkness`.
     known : `numpy.ndarray`
         The pixels that hold the observation: not missing, not padding and not off the limb.
+    trusted : `numpy.ndarray`
+        The same on the input grid, less the pixels that had to be mended.
     zoom : `numpy.ndarray`
         Input pixels a working pixel, along (x, y).
     """
@@ -37,13 +39,14 @@ class WorkingImage:
     intensity: NDArray[np.float32]
     darkness: NDArray[np.float32]
     known: NDArray[np.bool_]
+    trusted: NDArray[np.bool_]
     zoom: NDArray[np.float64]
 
-    def to_input(self, positions: NDArray[np.floating]) -> NDArray[np.floating]:
+    def to_input(self, positions: NDArray) -> NDArray[np.float64]:
         """Convert rows of (x, y) from working pixels to input pixels."""
         return (positions + 0.5) * self.zoom - 0.5
 
-    def from_input(self, positions: NDArray[np.number]) -> NDArray[np.floating]:
+    def from_input(self, positions: NDArray) -> NDArray[np.float64]:
         """Convert rows of (x, y) from input pixels to working pixels."""
         return (positions + 0.5) / self.zoom - 0.5
 
@@ -75,6 +78,7 @@ def make_working_image(
     scaled = np.clip((data - level) / unit, -1e6, 1e6).astype(np.float32, copy=False)
     intensity, known = mend_pixels(scaled, valid)
     known &= ~find_padding(intensity, known)
+    trusted = known & (intensity == scaled)
     if shape != data.shape:
         share = resize(known.astype(np.float32), shape)
         intensity = resize(intensity * known, shape) / np.maximum(share, 0.5)
@@ -82,7 +86,7 @@ def make_working_image(
         radius = None if radius is None else resize(radius, shape)
     flattened = intensity if radius is None or not known.any() else intensity - limb_darkening(intensity, known, radius)
     darkness = local_darkness(flattened, known, intensity_step(sample) / abs(unit))
-    return WorkingImage(intensity, darkness, known, np.divide(data.shape, shape)[::-1])
+    return WorkingImage(intensity, darkness, known, trusted, np.divide(data.shape, shape)[::-1])
 
 
 def near_unknown(known: NDArray[np.bool_], pixels: int) -> NDArray[np.bool_]:

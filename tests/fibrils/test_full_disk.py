@@ -1,0 +1,79 @@
+"""Tracing where the Map has real pointing."""
+
+import astropy.units as u
+import numpy as np
+import pytest
+import sunpy.map
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from PIL import Image
+from scipy import ndimage
+
+import sunkit_fibril as sf
+from sunkit_fibril.fibrils.metrics import angle_difference, centre_line_scores
+
+SIZE, CENTRE, RADIUS = 512, 255, 225
+
+
+@pytest.fixture(scope="module")
+def disk(ridge):
+    """A limb-darkened disk with a bright rim. One fibril runs west across its centre; one rises at 45 degrees."""
+    y, x = np.indices((SIZE, SIZE))
+    radius = np.hypot(x - CENTRE, y - CENTRE) / RADIUS
+    light = np.where(radius < 1, 0.4 + 0.6 * np.sqrt(np.clip(1 - radius**2, 0, 1)), 0.03)
+    light += 0.5 * np.exp(-(((radius - 1.005) * RADIUS) ** 2) / 2)
+    depth = ridge(x.shape, [225, 285], [255, 255]) + ridge(x.shape, [380, 410], [240, 270])
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 0.03, x.shape), 1)
+    return (3000 * ndimage.gaussian_filter(light, 1) * (1 - 0.2 * depth + noise)).astype("f4")
+
+
+def test_only_the_fibrils_on_a_gong_disk_are_traced_and_deprojected(disk, gong_file):
+    smap = sunpy.map.Map(gong_file(disk))
+    tracing = sf.trace_fibrils(smap)
+    catalog = tracing.catalog[np.argsort(tracing.catalog["x"])]
+    assert len(catalog) == 2
+    assert np.isnan(tracing.probability.data[CENTRE, CENTRE + RADIUS])
+    assert (angle_difference(catalog["orientation"], [0, 45] * u.deg) < 1 * u.deg).all()
+    for row in catalog:
+        surface = tracing.curve(row["label"]).transform_to("heliographic_stonyhurst")
+        assert u.isclose(row["surface_length"], surface[1:].separation_3d(surface[:-1]).sum(), rtol=0.01)
+        west = (surface[-1].lon - surface[0].lon) * np.cos(surface.lat.mean())
+        assert angle_difference(row["surface_orientation"], np.arctan2(np.diff(surface.lat).sum(), west)) < 1 * u.deg
+
+
+def test_a_rotated_kso_image_gives_the_same_angles(disk, kso_file):
+    # North is 26 degrees anticlockwise of up, with the first row at the bottom.
+    angle = np.radians(26)
+    matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    rotated = ndimage.affine_transform(disk, matrix, CENTRE - matrix @ [CENTRE, CENTRE], mode="nearest")
+    catalog = sf.trace_fibrils(sf.read_map(kso_file(rotated, angle=26.0))).catalog
+    catalog = catalog[np.argsort(catalog["position"].Tx)]
+    assert (angle_difference(catalog["orientation"], [0, 45] * u.deg) < 1 * u.deg).all()
+
+
+def test_a_bare_array_has_no_surface_columns(scene, trace_array):
+    tracing = trace_array(scene.image.data[:96, :96])
+    assert not tracing.grid.has_pointing
+    assert "surface_length" not in tracing.catalog.colnames
+
+
+def test_a_field_off_the_limb_needs_asking_for(scene):
+    beyond = SkyCoord(1000 * u.arcsec, 0 * u.arcsec, frame=scene.image.coordinate_frame)
+    smap = sf.make_map(scene.image.data[:128, :128], scale=0.1 * u.arcsec / u.pix, center=beyond)
+    with pytest.raises(ValueError, match="off_limb=True"):
+        sf.trace_fibrils(smap)
+    catalog = sf.trace_fibrils(smap, off_limb=True).catalog
+    assert len(catalog) > 0
+    assert np.isnan(catalog["surface_length"]).all()
+
+
+def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
+    picture = np.array(Image.open(real_data / "gong/20110306082634Lh.jpeg").convert("L"))[::-1]
+    smap = sunpy.map.Map(picture, fits.Header.fromtextfile(real_data / "headers/gong.header"))
+    mask = sf.trace_fibrils(smap).mask.data
+    y, x = np.nonzero(mask)
+    assert np.hypot(x - 1023, y - 1023).max() < 890
+    assert 0.001 < mask.sum() / (np.pi * 900**2) < 0.02
+    part = sf.trace_fibrils(smap.submap([1203, 1301] * u.pix, top_right=[1702, 1800] * u.pix)).mask.data
+    inner = np.s_[20:-20, 20:-20]
+    assert centre_line_scores(part[inner], mask[1301:1801, 1203:1703][inner]).f1 > 0.9
