@@ -82,7 +82,7 @@ def enlarged_fiss() -> NDCube:
     )
 
 
-def speed() -> list[Table]:
+def speed() -> Table:
     cube, simulated = enlarged_fiss(), sf.data.simulate_scan(shape=(700, 350)).cube
     long = sf.data.simulate_scan(shape=(700, 350), wavelengths=np.linspace(6560, 6565.6, 118) * u.AA).cube
     rows = []
@@ -97,8 +97,20 @@ def speed() -> list[Table]:
         ours, peer = partial(segment, scan, **options), partial(fastersom, spectra, side, epochs)
         left = scatter(spectra, ours())
         peer_left = np.median([scatter(spectra, peer(seed)) for seed in range(1 if options else 5)])
-        times = [best_time(call, repeat=2 if options else 7, warm_up=False) for call in (ours, peer)]
+        times = [best_time(call, repeat=1 if options else 5, warm_up=False) for call in (ours, peer)]
         rows.append((name, *times, times[1] / times[0], left, float(peer_left)))
+    note = (
+        "700 x 350 pixels, 17 wavelengths and a 4 x 4 lattice unless stated; the cube is the FISS scan, enlarged. Our "
+        "times run from the NDCube to the label Map. The peers are handed a normalised array, and return an array. "
+        "Scatter is the share of the normalised variance that is left within the classes. fastersom runs 10 epochs "
+        "(200 in the third row); its scatter for default options is the median of five seeds."
+    )
+    columns = ["Case", "Ours (s)", "fastersom (s)", "Speed-up", "Our scatter (%)", "Its scatter (%)"]
+    return Table("Segmentation beside the fastest peer", columns, rows, note)
+
+
+def all_peers() -> Table:
+    cube = enlarged_fiss()
     spectra, others = standardise(cube), []
     for name, call in {
         "``segment_spectra``": partial(segment, cube),
@@ -109,17 +121,7 @@ def speed() -> list[Table]:
         "scikit-learn KMeans": partial(KMeans(16, random_state=0).fit_predict, spectra),
     }.items():
         others.append((name, *time_and_scatter(call, spectra)))
-    note = (
-        "700 x 350 pixels, 17 wavelengths and a 4 x 4 lattice unless stated; the cube is the FISS scan, enlarged. Our "
-        "times run from the NDCube to the label Map. The peers are handed a normalised array, and return an array. "
-        "Scatter is the share of the normalised variance that is left within the classes. fastersom runs 10 epochs "
-        "(200 in the third row); its scatter for default options is the median of five seeds."
-    )
-    columns = ["Case", "Ours (s)", "fastersom (s)", "Speed-up", "Our scatter (%)", "Its scatter (%)"]
-    return [
-        Table("Segmentation beside the fastest peer", columns, rows, note),
-        Table("Segmentation beside all peers", ["Method", "Seconds", "Scatter (%)"], others, "The first case above."),
-    ]
+    return Table("Segmentation beside all peers", ["Method", "Seconds", "Scatter (%)"], others, "The first case above.")
 
 
 def time_and_scatter(call: Callable[[], np.ndarray], spectra: np.ndarray) -> tuple[float, float]:
@@ -236,4 +238,4 @@ def recovery() -> Table:
 
 
 def run() -> list[Table]:
-    return [*speed(), first_call(), stability(), stability_of_cut_outs(), recovery()]
+    return [speed(), all_peers(), first_call(), stability(), stability_of_cut_outs(), recovery()]

@@ -57,7 +57,7 @@ class SpectralSegmentation:
             "SOMTAU0": som._options.tau_0,
             "SOMETA": som._options.eta_0,
             "SOMTAUN": som._options.tau_n,
-            "SOMSEED": self._encoded[1]["rng"] if som._options.method == "online" else None,
+            "SOMSEED": som._options.rng if som._options.method == "online" else None,
             "SOMGAIN": self.brightness if channels.kind == SPECTRA else None,
         }
 

@@ -4,12 +4,12 @@ import hashlib
 import os
 from collections.abc import Iterable
 from copy import copy
-from numbers import Integral
 from typing import Any, Literal
 
 import astropy.units as u
 import numpy as np
 
+from sunkit_fibril._seeds import Rng, draw_seed
 from sunkit_fibril.io.results import StoredResult, write_result
 from sunkit_fibril.spectra.segmentation import SpectralSegmentation
 from sunkit_fibril.spectra.som_fitting import Options, TrainingSet
@@ -66,11 +66,10 @@ class SpectralSOM:
         tau_0: float | None = None,
         eta_0: float | None = None,
         tau_n: float | None = None,
-        rng: Any = 0,
+        rng: Rng = 0,
     ) -> None:
         self._shape = None if isinstance(shape, str) and shape == "auto" else check_shape(shape)
-        self._options = Options(method, epochs, training_size, sigma_0, tau_0, eta_0, tau_n)
-        self._rng = rng
+        self._options = Options(method, epochs, training_size, sigma_0, tau_0, eta_0, tau_n, draw_seed(rng))
         self._trained: Model | None = None
 
     def __repr__(self) -> str:
@@ -217,18 +216,18 @@ class SpectralSOM:
         size = self._options.sample_size(start.shape if start else self._shape or DEFAULT_SHAPES[-1])
         training = TrainingSet.gather(scans, size, start)
         if start:
-            self._trained = training.adapt(start, self._options, self._rng)
+            self._trained = training.adapt(start, self._options)
         elif self._shape:
-            self._trained = training.train(self._shape, self._options, self._rng)
+            self._trained = training.train(self._shape, self._options)
         else:
-            self._trained = train_best_lattice(training, self._options, self._rng)
+            self._trained = train_best_lattice(training, self._options)
         return self
 
     def _segment(self, scan: Scan, gains: np.ndarray) -> SpectralSegmentation:
         return SpectralSegmentation(copy(self), scan.grid, scan.channels, self._model.classify(scan, gains), gains)
 
     def _encode(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return encode_som(self._model, self._options, int(self._rng) if isinstance(self._rng, Integral) else None)
+        return encode_som(self._model, self._options)
 
     @classmethod
     def _decode(cls, stored: StoredResult) -> "SpectralSOM":

@@ -36,6 +36,7 @@ class Options:
     tau_0: float | None
     eta_0: float | None
     tau_n: float | None
+    rng: int
 
     def __post_init__(self) -> None:
         if self.method not in ("batch", "online"):
@@ -105,30 +106,27 @@ class TrainingSet:
         scaling = Scaling.learn(sample) if start is None else start.scaling
         return cls(scaling.apply(sample), channels, scaling, levels)
 
-    def train(self, shape: Shape, options: Options, rng: Any) -> Model:
+    def train(self, shape: Shape, options: Options) -> Model:
         """Train a new lattice, and orient it."""
         guides = self._guides()
         if options.method == "batch":
-            sheet = flat_sheet(shape, self.sample, guides)
-            with BatchTrainer(self.sample, shape) as trainer:
-                weights = trainer.train(sheet, options.epoch_count)
-                weights = separate_groups(trainer, self.sample, weights, sheet)
+            trainer, sheet = BatchTrainer(self.sample, shape), flat_sheet(shape, self.sample, guides)
+            weights = separate_groups(trainer, self.sample, trainer.train(sheet, options.epoch_count), sheet)
         else:
-            rng = np.random.default_rng(rng)
+            rng = np.random.default_rng(options.rng)
             weights = rng.standard_normal((shape[0] * shape[1], len(self.sample)))
             weights *= (self.scaling.factor > 0) / np.sqrt(np.sum(weights**2, axis=1, keepdims=True))
             weights = self._train_online(shape, weights, options, rng, max(shape) / 2, _FIRST_ETA)
         return Model(shape, self.channels, self.scaling, self.levels, orient(shape, weights, guides))
 
-    def adapt(self, start: Model, options: Options, rng: Any) -> Model:
+    def adapt(self, start: Model, options: Options) -> Model:
         """Train ``start`` further, with each node in its place."""
         if options.method == "batch":
-            with BatchTrainer(self.sample, start.shape) as trainer:
-                weights = start.weights
-                for _ in range(options.epochs or _WARM_EPOCHS):
-                    weights = trainer.refine(weights)
+            trainer, weights = BatchTrainer(self.sample, start.shape), start.weights
+            for _ in range(options.epochs or _WARM_EPOCHS):
+                weights = trainer.refine(weights)
         else:
-            rng = np.random.default_rng(rng)
+            rng = np.random.default_rng(options.rng)
             weights = self._train_online(start.shape, start.weights, options, rng, _WARM_SIGMA, _WARM_ETA)
         return replace(start, weights=weights)
 

@@ -15,7 +15,7 @@ SOM_KIND, SEGMENTATION_KIND = "SpectralSOM", "SpectralSegmentation"
 FORMAT_VERSION = 1
 
 
-def encode_som(model: Model, options: Options, seed: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def encode_som(model: Model, options: Options) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the arrays and the attributes to write."""
     arrays = {
         "weights": model.weights,
@@ -23,7 +23,7 @@ def encode_som(model: Model, options: Options, seed: int | None) -> tuple[dict[s
         "factor": model.scaling.factor,
         "levels": model.levels,
     }
-    return arrays, {"shape": model.shape, "channels": asdict(model.channels), "options": asdict(options), "rng": seed}
+    return arrays, {"shape": model.shape, "channels": asdict(model.channels), "options": asdict(options)}
 
 
 def decode_som(stored: StoredResult) -> tuple[Model, dict[str, Any]]:
@@ -34,7 +34,7 @@ def decode_som(stored: StoredResult) -> tuple[Model, dict[str, Any]]:
     rows, columns = stored.attributes["shape"]
     channels = Channels.from_json(stored.attributes["channels"])
     model = Model((rows, columns), channels, Scaling(offset, factor), levels, weights)
-    return model, stored.attributes["options"] | {"rng": stored.attributes["rng"] or 0}
+    return model, stored.attributes["options"]
 
 
 def read_either(path: str | os.PathLike[str]) -> StoredResult:

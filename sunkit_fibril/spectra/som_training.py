@@ -1,13 +1,9 @@
 """Batch and online training of a self-organizing map on normalised spectra (channel, spectrum)."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
 import numpy as np
 
 from sunkit_fibril._progress import progress_bar
-from sunkit_fibril._threads import spans, thread_count
+from sunkit_fibril._threads import spans, thread_map
 from sunkit_fibril.spectra.som_kernels import find_winners, move_members, pack_nodes, present_spectra, share_spectra
 from sunkit_fibril.spectra.som_lattice import Shape, lateral_squares
 
@@ -42,15 +38,6 @@ class BatchTrainer:
         self._parts = [np.ascontiguousarray(sample[:, span]) for span in spans(count, -(-count // parts))]
         self._winners = [np.full(part.shape[1], -1, np.int32) for part in self._parts]
         self._totals = np.zeros((len(self._parts), nodes + 1, channels + 1))
-        # An epoch takes a millisecond or so, which is too short to start new threads for.
-        self._threads = min(thread_count(), len(self._parts))
-        self._pool = ThreadPoolExecutor(self._threads)
-
-    def __enter__(self) -> "BatchTrainer":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._pool.shutdown()
 
     def train(self, weights: np.ndarray, epochs: int) -> np.ndarray:
         """
@@ -88,22 +75,18 @@ class BatchTrainer:
             find_winners(self._parts[index], packed, winners, _NO_SECOND)
             move_members(self._parts[index], self._winners[index], winners, self._totals[index])
 
-        self._each_part(reassign)
+        thread_map(reassign, range(len(self._parts)))
         return _means(self._totals.sum(axis=0)[:-1], weights)
 
     def _share(self, weights: np.ndarray, margin: float) -> np.ndarray:
         packed = pack_nodes(weights)
 
-        def add_up(index: int) -> np.ndarray:
+        def add_up(part: np.ndarray) -> np.ndarray:
             totals = np.zeros(packed.shape)
-            share_spectra(self._parts[index], packed, np.float32(margin), totals)
+            share_spectra(part, packed, np.float32(margin), totals)
             return totals
 
-        return np.sum(self._each_part(add_up), axis=0)[: len(weights), : weights.shape[1] + 1]
-
-    def _each_part(self, function: Callable[[int], Any]) -> list[Any]:
-        indices = range(len(self._parts))
-        return list(self._pool.map(function, indices) if self._threads > 1 else map(function, indices))
+        return np.sum(thread_map(add_up, self._parts), axis=0)[: len(weights), : weights.shape[1] + 1]
 
 
 def train_online(

@@ -112,7 +112,7 @@ def sweep_lattices(cubes: Any, *, shapes: Iterable[tuple[int, int]] | None = Non
             _score(calinski_harabasz_score, spectra, winners),
             _score(silhouette_score, spectra[few], winners[few]),
         )
-        for model, winners in _train_each(training, lattices, som._options, som._rng)
+        for model, winners in _train_each(training, lattices, som._options)
     ]
     table = QTable(rows=rows, names=["rows", "columns", "classes", "davies_bouldin", "calinski_harabasz", "silhouette"])
     for name in table.colnames[3:]:
@@ -120,24 +120,22 @@ def sweep_lattices(cubes: Any, *, shapes: Iterable[tuple[int, int]] | None = Non
     return LatticeSweep(table)
 
 
-def train_best_lattice(training: TrainingSet, options: Options, rng: Any) -> Model:
+def train_best_lattice(training: TrainingSet, options: Options) -> Model:
     """Return the one of the default lattices that has the lowest Davies-Bouldin index."""
     from sklearn.metrics import davies_bouldin_score
 
     spectra = training.sample.T.astype(float)
     scored = [
         (model, _score(davies_bouldin_score, spectra, winners))
-        for model, winners in _train_each(training, list(DEFAULT_SHAPES), options, rng)
+        for model, winners in _train_each(training, list(DEFAULT_SHAPES), options)
     ]
     return scored[_lowest([score for _, score in scored])][0]
 
 
-def _train_each(
-    training: TrainingSet, shapes: list[Shape], options: Options, rng: Any
-) -> Iterator[tuple[Model, np.ndarray]]:
+def _train_each(training: TrainingSet, shapes: list[Shape], options: Options) -> Iterator[tuple[Model, np.ndarray]]:
     with progress_bar(len(shapes), "Trying lattices", unit="lattice") as bar:
         for shape in shapes:
-            model = training.train(shape, options, rng)
+            model = training.train(shape, options)
             yield model, nearest_nodes(training.sample, model.weights)
             bar.update()
 

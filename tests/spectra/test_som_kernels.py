@@ -40,11 +40,11 @@ def test_spectra_are_shared_among_the_nodes_within_the_margin(problem):
 def test_refining_is_lloyds_algorithm():
     sample, weights, _ = draw(5, 500, 6, 0)
     expected = weights
-    with BatchTrainer(sample, (2, 3)) as trainer:
-        for _ in range(4):
-            winners = cdist(sample.T, expected).argmin(axis=1)
-            expected = np.array([sample[:, winners == node].mean(axis=1) for node in range(6)])
-            weights = trainer.refine(weights)
+    trainer = BatchTrainer(sample, (2, 3))
+    for _ in range(4):
+        winners = cdist(sample.T, expected).argmin(axis=1)
+        expected = np.array([sample[:, winners == node].mean(axis=1) for node in range(6)])
+        weights = trainer.refine(weights)
     np.testing.assert_allclose(weights, expected, atol=1e-6)
 
 
