@@ -159,7 +159,7 @@ class Spectra:
             part = _gather_rows(array, rows - self._first_row)
         if np.any(np.diff(self.order) != 1):
             part = part[self.order]
-        block = np.array(part, dtype=dtype, order="C")
+        block: np.ndarray = np.array(part, dtype=dtype, order="C")
         if np.ma.is_masked(part):
             block[part.mask] = np.nan
         return block.reshape(len(block), -1)
@@ -169,11 +169,11 @@ def _gather_rows(array: Any, rows: np.ndarray) -> np.ndarray:
     if is_lazy(array):
         # Dask passes plain slices down to the file, but would read whole chunks for a list of rows.
         return load(np.concatenate([array[:, row : row + 1] for row in rows], axis=1))
-    parts = []
-    for span in spans(len(rows), 4):
-        parts.append(array[:, rows[span]])
+    gathered = np.empty_like(array, shape=(len(array), len(rows), array.shape[2]), subok=np.ma.isMaskedArray(array))
+    for index, row in enumerate(rows):
+        gathered[:, index] = array[:, row]
         release_pages(array)
-    return (np.ma if np.ma.isMaskedArray(array) else np).concatenate(parts, axis=1)
+    return gathered
 
 
 def unpack_cube(cube: NDCube) -> Spectra:

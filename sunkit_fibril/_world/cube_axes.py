@@ -68,7 +68,7 @@ def find_spectral_axis(cube: NDCube) -> SpectralAxis:
     if not np.all(np.isfinite(found.wavelengths) & (found.wavelengths > 0)):
         raise ValueError(
             f"cube has wavelengths that are not positive and finite: {found.wavelengths} Angstrom. Give absolute "
-            "wavelengths, not offsets, with make_cube(array, wavelengths, scale=...) or read_cube(path, wavelengths=...)."
+            "wavelengths, not offsets, with make_cube(array, wavelengths, ...) or read_cube(path, wavelengths=...)."
         )
     if found.wavelengths.max() > 1e9:
         raise ValueError(
@@ -83,7 +83,7 @@ def _from_wcs(cube: NDCube) -> SpectralAxis | None:
     world = world_axes(wcs, *_SPECTRAL_TYPES)
     if not world:
         return None
-    # A lookup table ties wavelength to every axis, so the spectral one is found by trying them.
+    # Wavelength may change a little across the field too, so the spectral one is found by trying them.
     tied = [int(axis) for axis in np.flatnonzero(wcs.axis_correlation_matrix[world[0]][::-1])]
     middle = [length // 2 for length in shape]
     along = {axis: wavelengths_at(wcs, [*middle[:axis], np.arange(shape[axis]), *middle[axis + 1 :]]) for axis in tied}

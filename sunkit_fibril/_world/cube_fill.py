@@ -23,6 +23,7 @@ class Fill:
     @classmethod
     def find(cls, rows: np.ndarray) -> "Fill":
         """Learn the fill from ``rows`` (wavelength, row, column), which include the frame's first and last."""
+        rows = np.where(np.isfinite(rows), rows, np.float32("nan"))
         spectra = rows.reshape(len(rows), -1)
         step = max(1, spectra.size // _VALUES_EXAMINED) | 1
         return cls(_find_floor(spectra[:, ::step]), *_find_padding(rows))
@@ -76,7 +77,7 @@ def _find_padding(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[Non
         return None, None
     # The rest tells padding from a noise-free simulation, whose spectra repeat or merge smoothly.
     repeats = _count_repeats(others)[1]
-    low, high = np.percentile(others, [15, 85], axis=1)
+    low, high = np.percentile(others, [3, 97], axis=1)
     distance = np.abs(others - padding[:, None]).max(axis=0)
     if (
         padded.sum() >= 4 * np.median(np.repeat(repeats, repeats))

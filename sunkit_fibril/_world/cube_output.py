@@ -14,7 +14,7 @@ from sunkit_fibril.io.cube_arrays import CHUNK_VALUES, EAGER_VALUES
 
 
 def assemble(compute: Callable[[slice], np.ndarray], shape: tuple[int, int, int], *, lazy: bool) -> Any:
-    """Join the float32 blocks (wavelength, pixel) that ``compute`` gives for rows, as a Dask array if large or ``lazy``."""
+    """Join the float32 blocks (wavelength, pixel) that ``compute`` gives for rows; in Dask if large or ``lazy``."""
     blocks = spans(shape[1], max(1, CHUNK_VALUES // (shape[0] * shape[2])))
 
     def chunk(block_id: tuple[int, ...]) -> np.ndarray:

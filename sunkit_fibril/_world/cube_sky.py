@@ -149,9 +149,17 @@ def _scan_time(cube: NDCube) -> str | None:
     if outer is None:
         value = world_values(wcs, [(length - 1) / 2 for length in cube.data.shape])[times[0]][0]
     else:
-        dropped = outer.dropped_world_dimensions
-        value = dropped["value"][dropped["world_axis_physical_types"].index(wcs.world_axis_physical_types[times[0]])]
-    kind, arguments, options, *factory = wcs.world_axis_object_classes[wcs.world_axis_object_components[times[0]][0]]
-    time = (factory[0] if factory else kind)(value, *arguments, **options)
+        # The public `dropped_world_dimensions` builds every frame, which is slow, and warns if there is no observer.
+        middle = [(length - 1) / 2 for length in outer.pixel_shape or [1] * outer.pixel_n_dim]
+        value = float(outer._pixel_to_world_values_all(*middle)[times[0]])
+    if (base := fits_base(cube)) is None:
+        name = wcs.world_axis_object_components[times[0]][0]
+        kind, arguments, options, *factory = wcs.world_axis_object_classes[name]
+        time = (factory[0] if factory else kind)(value, *arguments, **options)
+        return str(time.utc.isot) if isinstance(time, Time) else None
     # Without a reference date, FITS counts from 1858.
-    return str(time.utc.isot) if isinstance(time, Time) and time.mjd > 15_000 else None
+    if not (start := base.wcs.mjdref.sum()) > 0:
+        return None
+    scale = (base.wcs.timesys or "utc").lower()
+    elapsed = value * u.Unit(wcs.world_axis_units[times[0]] or "s")
+    return str((Time(start, format="mjd", scale=scale if scale in Time.SCALES else "utc") + elapsed).utc.isot)

@@ -192,7 +192,7 @@ def _wcs(
 def _with_cavity_errors(
     meta: Cards, hdus: fits.HDUList, file: Path, shape: tuple[int, ...], spectral: int, unit: u.UnitBase
 ) -> Any:
-    """Add a Fabry-Perot's wavelength errors, which reach a few km/s, in a form that follows the cube when it is sliced."""
+    """Add a Fabry-Perot's wavelength errors, which reach a few km/s, in a form that is sliced with the cube."""
     tables = [index for index, each in enumerate(hdus) if each.name == _DISTORTIONS]
     lengths = hdus[tables[0]].shape if len(tables) == 1 else ()
     lengths = (1,) * (len(shape) - len(lengths)) + lengths

@@ -148,7 +148,7 @@ def _checked_array(data: Any, wavelengths: np.ndarray, axis: int) -> Any:
     if array.shape[axis] != len(wavelengths):
         raise ValueError(
             f"There are {len(wavelengths)} wavelengths, but spectral_axis={axis} of data with shape {array.shape} has "
-            f"length {array.shape[axis]}. Give one wavelength a plane, and set spectral_axis to the axis they lie along."
+            f"length {array.shape[axis]}. Give one wavelength a plane, and the axis they lie along as spectral_axis."
         )
     check_cube_size(array.shape)
     return array

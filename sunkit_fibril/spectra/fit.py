@@ -101,7 +101,7 @@ def fit_line(
     return LineFit(
         depth=make.plain(parameters[2] * -per_intensity, "Line depth", "", "viridis"),
         width=make.plain(parameters[4] * FWHM_PER_SIGMA, "Line width", u.AA, "magma"),
-        velocity=make.shift(setup.velocity(parameters[3], middle, rest), "Doppler velocity"),
+        velocity=make.velocity(setup.velocity(parameters[3], middle, rest), "Doppler velocity"),
         depth_error=make.plain(errors[0] * per_intensity, "Line depth error", "", "cividis"),
         width_error=make.plain(errors[2] * FWHM_PER_SIGMA, "Line width error", u.AA, "cividis"),
         velocity_error=make.plain(errors[1] * (SPEED_OF_LIGHT / rest), "Velocity error", KM_PER_S, "cividis"),

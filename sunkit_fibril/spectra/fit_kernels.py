@@ -9,6 +9,8 @@ The model is ``level + slope * x + height * g`` with ``g = exp(-t**2 / 2)`` and 
 Its Jacobian spans ``1, t, g, g t, g t**2``, so the normal equations need only moments in ``t``.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -23,8 +25,8 @@ CHI_SQUARE, STRAIGHT_CHI_SQUARE, CONVERGED, POINTS, FIRST_X, LAST_X = range(8, 1
 OUTPUT_ROWS = 14
 
 # Rows of the single-precision scratch array, after the five trial parameters: sums of weight times
-# g t**(0..3), g**2 t**(0..4), the residual times each of the five functions, and the residual squared.
-_G, _GG, _R, _RR = 5, 9, 14, 19
+# g t**(0..3), g**2 t**(0..4), the residual times each of the five functions, and the residual squared; then t and g.
+_G, _GG, _R, _RR, _T, _BELL = 5, 9, 14, 19, 20, 21
 # The double-precision state starts with a copy of the scratch array at the best fit so far. Then come the sums of
 # weight times x**(0..2), three variances, and the rest.
 _W, _VARIANCE, _DAMPING, _EXPECTED_GAIN, _SETTLED, _ITERATIONS, _OFFSET, _SCALE, _UNIT = (
@@ -43,7 +45,8 @@ _STATE_ROWS = 33
 _TOLERANCE = 2e-4
 
 # Not "nnan" or "ninf": missing samples and failed steps are told by them.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
+# The kernels allocate nothing, so they need not count references to arrays, which takes a quarter of their time.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
 _helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 _inline = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 _f = np.float32
@@ -104,7 +107,10 @@ def _accumulate(x: np.ndarray, y: np.ndarray, w: np.ndarray, work: np.ndarray) -
             for _ in range(5):
                 e = e * (e + _f(2))
             g = (e + _f(1)) * (e + _f(1))
-            g = g if t * t < _f(40) else _f(0)
+            work[_T * LANES + p], work[_BELL * LANES + p] = t, g if t * t < _f(40) else _f(0)
+        # A second loop, because the processor overlaps the steps of short loops better.
+        for p in range(LANES):
+            t, g = work[_T * LANES + p], work[_BELL * LANES + p]
             model = work[LEVEL * LANES + p] + work[SLOPE * LANES + p] * position + work[HEIGHT * LANES + p] * g
             r = values[p] - model
             wg, wr = weights[p] * g, weights[p] * r
@@ -222,7 +228,8 @@ def _load(
 ) -> bool:
     """Copy a spectrum into a lane, scaled to suit single precision. Return whether it can be fitted."""
     weighted = len(deviations) > 0
-    count, low, high, least = 0, np.inf, -np.inf, np.inf
+    count, low, high = 0, np.inf, -np.inf
+    least: Any = np.inf
     for k in range(len(x)):
         value, deviation = spectra[k, pixel], deviations[k, pixel] if weighted else _f(1)
         usable = value == value and 0 < deviation < np.inf
@@ -317,7 +324,7 @@ def fit_gaussians(x: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | N
     """
     out = np.full((OUTPUT_ROWS, spectra.shape[1]), np.nan)
     y, w = np.zeros((2, len(x), LANES), np.float32)
-    work, state = np.ones((_RR + 1) * LANES, np.float32), np.ones(_STATE_ROWS * LANES)
+    work, state = np.ones((_BELL + 1) * LANES, np.float32), np.ones(_STATE_ROWS * LANES)
     deviations = np.empty((0, 0), np.float32) if deviations is None else np.ascontiguousarray(deviations)
     spectra, pixels = np.ascontiguousarray(spectra), np.full(LANES, -1)
     _fit_lanes(x.astype(np.float32), spectra, deviations, float(sign), y, w, work, state, pixels, out)

@@ -116,6 +116,8 @@ def _judge(x: np.ndarray, raw: np.ndarray, errors: np.ndarray, significant: np.n
     gap = np.interp(centre, (x[1:] + x[:-1]) / 2, np.diff(x))
     width = FWHM_PER_SIGMA * sigma
     constrained = (width <= last - first) & (width >= gap) & (2 * errors[0] < np.abs(height)) & (2 * errors[2] < sigma)
+    # One wing of a line is fitted well by a broad bump on a steep slope, with no turning point to speak of.
+    constrained &= (2 * width < last - first) | (np.abs(raw[kernels.SLOPE]) * sigma < 0.4 * np.abs(height))
     status = np.zeros(len(points), np.uint8)
     status[raw[kernels.CONVERGED] != 1] |= FitStatus.NOT_CONVERGED.value
     status[(centre < first) | (centre > last)] |= FitStatus.OUTSIDE_WINDOW.value

@@ -20,7 +20,7 @@ class LineMaps:
     """Maps of one spectral line, and the choices that they were made with."""
 
     status: GenericMap
-    """0 where the pixel was measured, else `FitStatus` bits. Where it is not 0, the other Maps hold NaN."""
+    """0 where the pixel was measured, else `FitStatus` bits. Where it is not 0, the Maps of the line hold NaN."""
     window: u.Quantity
     """The first and the last wavelength used."""
     rest_wavelength: u.Quantity
@@ -76,17 +76,24 @@ class MapMaker:
 
     def plain(self, values: np.ndarray, name: str, unit: u.UnitBase | str, cmap: str, **cards: Any) -> GenericMap:
         """Return a Map of ``values``, which are set to NaN where the status is not 0."""
-        norm = Normalize(*np.percentile(self._sample(values), [0.5, 99.5]).tolist())
+        values[self._failed] = np.nan
+        norm = Normalize(*np.percentile(_sample(values), [0.5, 99.5]).tolist())
         norm = norm if norm.vmin != norm.vmax else Normalize()
         return self._grid.to_map(values, name=name, unit=unit, cmap=cmap, norm=norm, provenance=self._cards | cards)
 
-    def shift(self, values: np.ndarray, name: str, unit: u.UnitBase | str = KM_PER_S, **cards: Any) -> GenericMap:
-        """Return a Map as `plain` does, in which blueshifts are blue and redshifts red."""
-        norm = CenteredNorm(halfrange=float(np.percentile(np.abs(self._sample(values)), 99.5)) or 1.0)
+    def velocity(self, values: np.ndarray, name: str, **cards: Any) -> GenericMap:
+        """Return a Map as `plain` does, in km/s and in the colours of `shift`."""
+        values[self._failed] = np.nan
+        return self.shift(values, name, KM_PER_S, **cards)
+
+    def shift(self, values: np.ndarray, name: str, unit: u.UnitBase | str, **cards: Any) -> GenericMap:
+        """Return a Map of ``values`` as they are, in which blueshifts are blue and redshifts red."""
+        norm = CenteredNorm(halfrange=float(np.percentile(np.abs(_sample(values)), 99.5)) or 1.0)
         return self._grid.to_map(values, name=name, unit=unit, cmap="RdBu_r", norm=norm, provenance=self._cards | cards)
 
-    def _sample(self, values: np.ndarray) -> np.ndarray:
-        values[self._failed] = np.nan
-        sample = values.ravel()[:: values.size // 5000 | 1]
-        sample = sample[np.isfinite(sample)]
-        return sample if sample.size else np.zeros(1)
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    """Return enough of the finite values to set a colour scale by."""
+    sample = values.ravel()[:: values.size // 5000 | 1]
+    sample = sample[np.isfinite(sample)]
+    return sample if sample.size else np.zeros(1)

@@ -18,7 +18,7 @@ SPEED_OF_LIGHT = 299_792.458  # km/s
 _AIR_EXCESS = 2.77e-4
 _SIGNS = {"auto": 0, "absorption": -1, "emission": 1}
 # The line and its window are found from about this many samples of the cube.
-_SURVEY_VALUES = 2**21
+_SURVEY_VALUES = 2**20
 # Wavelengths this close, in Angstrom, are the same whatever their unit or precision was.
 _SAME_WAVELENGTH = 5e-4
 
@@ -108,7 +108,8 @@ def set_up(spectra: Spectra, window: Any, rest_wavelength: Any, quiet_sun: Any, 
     usable = np.isfinite(profile)
     absolute = limits is not None and limits.max() > every[0] / 2
     if absolute:
-        usable[: (band := _band(every, limits, window)).start] = usable[band.stop :] = False
+        band = _band(every, limits, window)
+        usable[: band.start] = usable[band.stop :] = False
     near = rest if rest is not None else spectra.rest_wavelength
     line = find_line(every[usable], profile[usable], _SIGNS[polarity], near) if usable.sum() >= 3 else None
     if limits is None:

@@ -6,7 +6,9 @@ from numba import njit
 # Rows of the output; a row for each bisector follows.
 POINTS, CORE_VALUE, CORE_X, CONTRAST, GRAVITY_X, CORE_WIDTH, BLUE_WING, RED_WING, BISECTORS = range(9)
 
-_helper = njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# The kernels allocate nothing, so they need not count references to arrays.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
+_helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 @_helper
@@ -64,7 +66,7 @@ def _moments(x: np.ndarray, y: np.ndarray, lowest: int, end: int, top: float) ->
     return area, moment
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(cache=True, **_OPTIONS)
 def _measure(
     offsets: np.ndarray,
     spectra: np.ndarray,
@@ -94,6 +96,8 @@ def _measure(
         out[POINTS, pixel] = points
         if points < 3:
             continue
+        for side in range(2):
+            out[BLUE_WING + side, pixel] = -sign * _value_at(x, y, count, wings[side, pixel])
         last, lowest, travel = first + points - 1, first, 0.0
         for k in range(first + 1, last + 1):
             lowest = k if y[k] < y[lowest] else lowest
@@ -120,8 +124,6 @@ def _measure(
             level = core + levels[index] * (top - core)
             edges = _crossing(x, y, lowest, first, level, stop) + _crossing(x, y, lowest, last, level, stop)
             out[BISECTORS + index, pixel] = edges / 2
-        for side in range(2):
-            out[BLUE_WING + side, pixel] = -sign * _value_at(x, y, count, wings[side, pixel])
 
 
 def measure_profiles(

@@ -44,7 +44,7 @@ class LineMeasures(LineMaps):
     core_width: GenericMap
     """The width halfway between the core and the mean intensity at `core_width_offset`, in Angstrom."""
     dopplergram: GenericMap
-    """The difference of the two wings at `wing_offset`, over their sum."""
+    """The difference of the two wings at `wing_offset`, over their sum. It has a value even where no core is found."""
     core_width_offset: u.Quantity
     """The distance from each pixel's core at which its wings were read for `core_width`."""
     wing_offset: u.Quantity

@@ -105,12 +105,12 @@ def measure_line(
     core, core_x, gravity_x, core_width, dopplergram, *bisectors = images
     return LineMeasures(
         core_intensity=make.plain(core.copy(), "Core intensity", setup.spectra.unit, "gray"),
-        core_velocity=make.shift(setup.velocity(core_x, middle, rest), "Core velocity"),
-        cog_velocity=make.shift(setup.velocity(gravity_x, middle, rest), "Centre-of-gravity velocity"),
+        core_velocity=make.velocity(setup.velocity(core_x, middle, rest), "Core velocity"),
+        cog_velocity=make.velocity(setup.velocity(gravity_x, middle, rest), "Centre-of-gravity velocity"),
         core_width=make.plain(core_width.copy(), "Core width", u.AA, "magma"),
         dopplergram=make.shift(dopplergram.copy(), "Dopplergram", ""),
         bisectors={
-            level: make.shift(setup.velocity(x, middle, rest), f"Bisector velocity at {level:g}", BISLEVEL=level)
+            level: make.velocity(setup.velocity(x, middle, rest), f"Bisector velocity at {level:g}", BISLEVEL=level)
             for level, x in zip(levels.tolist(), bisectors, strict=True)
         },
         core_width_offset=width_offset * u.AA,

@@ -30,7 +30,7 @@ def plot_spectrum(fit: "LineFit", profiles: "FittedProfiles", coord: SkyCoord, a
     if (spectra := profiles.spectra) is not None:
         errors = np.abs(spectra.read_uncertainty(rows)[:, column]) if spectra.has_uncertainty else None
         panel.errorbar(wavelengths, spectra.read(rows)[:, column], errors, fmt="k.", label="Observed")
-    fine = np.linspace(*fit.window.value, 300)
+    fine = np.linspace(fit.window[0].value, fit.window[1].value, 300)
     panel.plot(fine, profiles.evaluate(fine, rows)[:, column], color="C3", label="Fit")
     panel.axvspan(*fit.window.value, color="0.94", zorder=0, label="Window")
     panel.axvline(fit.rest_wavelength.value, color="0.5", linestyle=":", label="Rest wavelength")

@@ -206,6 +206,10 @@ def test_narrow_window_gives_no_number(caplog):
     assert "measure_line" in caplog.text
 
 
+def test_one_wing_is_not_a_line(scan):
+    assert np.mean(sf.fit_line(scan.cube[:7]).status.data == 0) < 0.01
+
+
 def test_five_points_are_sent_to_the_measures():
     x = np.array([-0.6, -0.4, 0, 0.4, 0.6])
     with pytest.raises(ValueError, match=r"5 wavelengths.*measure_line"):

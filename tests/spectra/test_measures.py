@@ -77,7 +77,7 @@ def test_failures_are_flagged():
     flags = [0, FitStatus.MASKED, FitStatus.TOO_FEW_POINTS, FitStatus.OUTSIDE_WINDOW, FitStatus.NO_LINE]
     assert measures.status.data[0, 9:].tolist() == flags
     assert np.isnan(velocities(measures)[:, 10:]).all()
-    assert np.isnan(measures.dopplergram.data[0, 10:]).all()
+    assert np.isnan(measures.dopplergram.data[0, 10:]).tolist() == [True, True, False, False]
 
 
 def test_repeated_wavelength_is_averaged():
