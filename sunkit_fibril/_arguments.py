@@ -105,7 +105,7 @@ def _add_files(parser: argparse.ArgumentParser, kind: str) -> None:
     add("--plot", action="store_true", help="also write a quick-look PNG of each result")
     add("--overwrite", action="store_true", help="make every result anew, replacing whatever has its name")
     cluster = parser.add_mutually_exclusive_group().add_argument
-    cluster("--workers", type=_count, metavar="N", help="files at a time (default: by cores, memory and files)")
+    cluster("--workers", type=_whole_number, metavar="N", help="files at a time (default: by cores, memory and files)")
     cluster("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, which must see the same files")
 
 
@@ -139,7 +139,7 @@ def _add_device(add: Any) -> None:
 
 
 def _add_seed(add: Any) -> None:
-    add("--seed", dest="rng", type=int, metavar="N", help="the random seed (default: 0)")
+    add("--seed", dest="rng", type=_whole_number, metavar="N", help="the random seed (default: 0)")
 
 
 def _quantity(text: str, unit: str) -> Any:
@@ -188,9 +188,9 @@ def _shape(text: str) -> tuple[int, int] | str:
     return int(rows), int(columns)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, or is negative")
     return int(text)
 
 

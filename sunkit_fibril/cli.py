@@ -13,18 +13,24 @@ from sunkit_fibril._errors import describe
 
 _INTERRUPTED = 130
 # How the library's messages name a remedy, and the option that does the same here.
-_KEYWORDS = ("scale", "hdu", "wavelengths", "spectral_axis", "scan", "stokes", "window", "rest_wavelength", "overwrite")
+_KEYWORDS = ("scale", "spectral_axis", "scan", "stokes", "window", "rest_wavelength", "overwrite")
 _REMEDIES = {f"{name}=": f"--{name.replace('_', '-')}" for name in _KEYWORDS} | {"measure_line": "--model-free"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = vars(build_parser().parse_args(argv))
-    verb = {"demo": _demo, "trace": _trace, "fit": _fit, "segment": _segment, "train": _train}[options.pop("verb")]
+    verbs: dict[str, Callable[..., int]] = {
+        "demo": _demo,
+        "trace": _trace,
+        "fit": _fit,
+        "segment": _segment,
+        "train": _train,
+    }
     # Pictures go to files, whatever display or notebook the caller has.
     os.environ["MPLBACKEND"] = "agg"
     try:
-        return verb(**options)
+        return verbs[options.pop("verb")](**options)
     except (ValueError, TypeError, OSError, MemoryError, FloatingPointError) as error:
         _complain(describe(error))
         return 1
@@ -76,12 +82,16 @@ def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: 
             f"and were renamed, as in {next(iter(report.set_aside.values())).name}",
             flush=True,
         )
-    for source, cause in report.failures.items():
-        _complain(cause if str(source) in cause else f"{source}: {cause}")
+    causes = list(report.failures.values())
+    if not report.results and len(causes) > 1 and len(set(causes)) == 1:
+        _complain(f"All {len(causes)} inputs failed: {causes[0]}")
+    else:
+        for source, cause in report.failures.items():
+            _complain(cause if str(source) in cause else f"{source}: {cause}")
     return 1 if report.failures else 0
 
 
 def _complain(message: str) -> None:
-    flags = [flag for remedy, flag in _REMEDIES.items() if re.search(rf"\b{remedy}", message) and flag not in message]
-    hint = f" (On the command line: {', '.join(flags)}.)" if flags else ""
+    flags = [flag for remedy, flag in _REMEDIES.items() if re.search(rf"\b{remedy}", message)]
+    hint = f" (On the command line: {', '.join(flags)}.)" if flags and "command line" not in message else ""
     print(f"sunkit-fibril: {message}{hint}", file=sys.stderr)

@@ -128,6 +128,12 @@ def test_failures_are_listed_a_line_each(write_scan, capsys):
     assert sf.SpectralSegmentation.read("out/good.classes.fits").labels.data.max() == 6
 
 
+def test_a_wrong_option_is_reported_once(write_frame, capsys):
+    assert main(["trace", str(write_frame("a.fits")), str(write_frame("b.fits")), "--samples", "0"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "All 2 inputs failed: samples is 0" in line
+
+
 def test_a_trained_model_traces(write_frame, capsys):
     Path("empty/image").mkdir(parents=True)
     assert main(["train", "empty", "-o", "model.safetensors"]) == 1
@@ -164,7 +170,7 @@ def test_quantities_are_read(words, name, expected):
     [
         "trace a --scale big",
         "trace a --scale 70km",
-        "trace a --workers 0",
+        "trace a --seed -1",
         "segment a --shape 16",
         "fit a --wavelengths missing.txt",
         "fit a --wavelengths atlas.txt",

@@ -37,7 +37,9 @@ def plan_results(
     """Return the absolute path of each input file, with that of its result."""
     names = _find(inputs, suffixes)
     output = _absolute(output)
-    if output.name.lower().endswith(FITS_SUFFIXES) and not output.is_dir():
+    if not os.access(folder := next(path for path in (output, *output.parents) if path.is_dir()), os.W_OK):
+        raise PermissionError(f"The folder {folder} cannot be written to. Give another output.")
+    if output.name.lower().endswith(IMAGE_SUFFIXES) and not output.is_dir():
         return {_only_source(names, output): output}
     if output.exists() and not output.is_dir():
         raise NotADirectoryError(f"The output {output} is a file. Give a folder, or a name that ends in .fits.")
@@ -93,8 +95,8 @@ def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:
 def _only_source(names: list[_Name], output: Path) -> Path:
     if len(names) > 1:
         raise ValueError(f"The output {output} is one file, but there are {len(names)} inputs. Give a folder.")
-    if output.name.lower().endswith((".gz", ".fz", ".bz2")):
-        raise ValueError(f"The output {output} would not be compressed as its name says. End the name in .fits.")
+    if output.suffix.lower() not in FITS_SUFFIXES:
+        raise ValueError(f"The output {output} would be a plain FITS file, unlike its name. End the name in .fits.")
     if output.resolve() == names[0].source.resolve():
         raise ValueError(f"The output {output} is the input itself. Give another name.")
     return names[0].source

@@ -105,6 +105,8 @@ def _connect(scheduler: Any) -> Iterator[Any]:
     elif isinstance(scheduler, distributed.Client):
         yield scheduler
     elif isinstance(scheduler, str):
+        # A client that meets an unknown protocol holds up the interpreter's exit.
+        distributed.comm.registry.get_backend(distributed.comm.parse_address(scheduler)[0])
         with distributed.Client(scheduler, set_as_default=False) as client:
             yield client
     else:

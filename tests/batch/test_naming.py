@@ -73,7 +73,8 @@ def test_one_input_may_name_its_result(tmp_path):
         ([3], "out", "holds a int"),
         (["a.fits", "b.fits"], "out.fits", "2 inputs"),
         (["a.fits"], "a.fits", "the input itself"),
-        (["a.fits"], "out.fits.gz", "would not be compressed"),
+        (["a.fits"], "out.fits.gz", "plain FITS"),
+        (["a.fits"], "out.png", "plain FITS"),
         (["a.fits"], "notes.txt", "is a file"),
     ],
 )
