@@ -96,13 +96,22 @@ def _from_wcs(cube: NDCube) -> SpectralAxis | None:
 def _from_extra_coords(cube: NDCube) -> SpectralAxis | None:
     if cube.extra_coords.is_empty:
         return None
-    wcs, shape = cube.extra_coords.wcs.low_level_wcs, cube.data.shape
+    try:
+        # One table at a time, because gwcs 1.0.4 cannot evaluate several together.
+        tables = [cube.extra_coords[name] for name in tuple(cube.extra_coords.keys())]
+    except KeyError:
+        tables = [cube.extra_coords]
+    return next(filter(None, (_from_table(table, cube.data.shape) for table in tables)), None)
+
+
+def _from_table(coords: Any, shape: tuple[int, ...]) -> SpectralAxis | None:
+    wcs = coords.wcs.low_level_wcs
     for world, unit in enumerate(map(u.Unit, wcs.world_axis_units)):
         label = f"{wcs.world_axis_physical_types[world]} {wcs.world_axis_names[world]}".lower()
         named = any(word in label for word in (*_SPECTRAL_TYPES, "wav", "wl", "lambda"))
         if unit.is_equivalent(u.AA, u.spectral() if named else []) and (named or unit in (u.AA, u.nm, u.um)):
             pixel = int(np.argmax(wcs.axis_correlation_matrix[world]))
-            axis = len(shape) - 1 - int(cube.extra_coords.mapping[pixel])
+            axis = len(shape) - 1 - int(coords.mapping[pixel])
             indices = [np.arange(shape[axis]) if other == pixel else 0 for other in range(wcs.pixel_n_dim)]
             values = world_values(wcs, indices[::-1])[world]
             return SpectralAxis(axis, unit.to(u.AA, values, u.spectral()), "obs.atmos" in label, None)
