@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -101,8 +102,9 @@ def simulated_tracks() -> Table:
 def gst_tracks() -> Table:
     paths = sorted((real_data() / "gst/train/image").glob("*.png"))
     times = Time([datetime.strptime(path.stem, "har000_%Y%m%d_%H%M%S") for path in paths[:GST_FRAMES]])
+    images = [sf.read_map(path, scale=0.1 * PIXEL) for path in paths[:GST_FRAMES]]
     start = time.perf_counter()
-    tracings = [sf.trace_fibrils(sf.read_map(path, scale=0.1 * PIXEL)) for path in paths[:GST_FRAMES]]
+    tracings = [sf.trace_fibrils(image) for image in images]
     tracing_time = time.perf_counter() - start
     start = time.perf_counter()
     tracks = analysis.track_fibrils(tracings, times=times)
@@ -130,6 +132,7 @@ def gst_tracks() -> Table:
         ["Between frames 14 minutes apart, which is mostly chance", share(25)],
         ["Tracing [s]", tracing_time],
         ["Linking [s]", linking_time],
+        ["A time-distance cut [s]", best_time(partial(analysis.time_distance, tracks, images, 1), warm_up=False)],
     ]
     return Table(
         f"Tracking {GST_FRAMES} consecutive GST frames",
@@ -174,17 +177,28 @@ def cost() -> Table:
     )
 
 
+def tiled(tracing: sf.FibrilTracing, side: int) -> sf.FibrilTracing:
+    """Return the fibrils of a square tracing repeated ``side`` times each way, on its own grid extended."""
+    count, copies = len(tracing.catalog), side**2
+    catalog = tracing.catalog[np.tile(np.arange(count), copies)]
+    catalog["label"] = np.arange(1, len(catalog) + 1)
+    points = tracing.points[np.tile(np.arange(len(tracing.points)), copies)]
+    copy = np.repeat(np.arange(copies), len(tracing.points))
+    points["label"] = points["label"] + count * copy
+    points["x"] += copy % side * len(tracing.mask.data) * u.pix
+    points["y"] += copy // side * len(tracing.mask.data) * u.pix
+    return replace(tracing, catalog=catalog, points=points)
+
+
 def scaling() -> Table:
+    tracings = [sf.trace_fibrils(smap) for smap in sf.data.simulate_sequence(frames=2, shape=(400, 400)).maps]
     rows = []
-    for side in (360, 720, 1440):
-        sequence = sf.data.simulate_sequence(frames=2, shape=(side, side), layout="separate", texture=0)
-        tracings = [sf.trace_fibrils(smap, method="threshold") for smap in sequence.maps]
-        tracks = analysis.track_fibrils(tracings)
-        linking = best_time(partial(analysis.track_fibrils, tracings), warm_up=False)
-        cutting = best_time(partial(analysis.time_distance, tracks, sequence.maps, 1), warm_up=False)
-        fibrils = len(tracks.sightings) // 2
-        rows.append([fibrils, 1000 * linking, 1e6 * linking / fibrils, 1000 * cutting])
-    return Table("Cost of linking two frames", ["Fibrils a frame", "Linking [ms]", "A fibril [µs]", "A cut [ms]"], rows)
+    for side in (2, 4, 8):
+        frames = [tiled(tracing, side) for tracing in tracings]
+        seconds, fibrils = best_time(partial(analysis.track_fibrils, frames), warm_up=False), len(frames[0].catalog)
+        rows.append([fibrils, 1000 * seconds, 1e6 * seconds / fibrils])
+    columns = ["Fibrils a frame", "Time [ms]", "A fibril [µs]"]
+    return Table("Cost of linking two frames", columns, rows, "Copies of one simulated field, side by side.")
 
 
 def run() -> list[Table]:
