@@ -18,10 +18,8 @@ def public_callables(module):
         if inspect.isfunction(value) or inspect.isclass(value):
             yield name, value
         if inspect.isclass(value):
-            for method, member in inspect.getmembers(value, inspect.isroutine):
-                if not method.startswith("_") and (getattr(member, "__module__", None) or "").startswith(
-                    "sunkit_fibril"
-                ):
+            for method, member in inspect.getmembers(value, callable):
+                if not method.startswith("_") and str(getattr(member, "__module__", "")).startswith("sunkit_fibril"):
                     yield f"{name}.{method}", member
 
 
