@@ -166,6 +166,9 @@ class Spectra:
 
 
 def _gather_rows(array: Any, rows: np.ndarray) -> np.ndarray:
+    if is_lazy(array) and array.size <= _SLAB_VALUES:
+        # A task for each row of each chunk would take a cluster far longer than the whole array does.
+        return load(array)[:, rows]
     if is_lazy(array):
         # Dask passes plain slices down to the file, but would read whole chunks for a list of rows.
         return load(np.concatenate([array[:, row : row + 1] for row in rows], axis=1))

@@ -62,22 +62,23 @@ def _find_floor(spectra: np.ndarray) -> float:
 
 
 def _find_padding(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
-    """Find a spectrum that is repeated along the frame's edge and that is typical of, yet apart from, the rest."""
-    edge = np.concatenate([rows[:, 0], rows[:, -1], rows[:, 1:-1, 0], rows[:, 1:-1, -1]], axis=1)
-    edge = edge[:, edge.min(axis=0) < edge.max(axis=0)]
-    first, repeats = _count_repeats(edge)
-    if repeats.max(initial=0) < 4:
+    """Find a spectrum that fills a patch or the frame's edge and that is typical of, yet apart from, the rest."""
+    edge = _varying(np.concatenate([rows[:, 0], rows[:, -1], rows[:, 1:-1, 0], rows[:, 1:-1, -1]], axis=1))
+    padding = _most_repeated(edge, 4)
+    at_edge = padding is not None
+    if padding is None:
+        padding = _most_repeated(_varying(rows[:, :, 1:][:, (rows[:, :, 1:] == rows[:, :, :-1]).all(axis=0)]), 2)
+    if padding is None:
         return None, None
-    padding = edge[:, first[repeats.argmax()]]
-    spectra = rows.reshape(len(rows), -1)
-    spectra = spectra[:, spectra.min(axis=0) < spectra.max(axis=0)]
+    spectra = _varying(rows.reshape(len(rows), -1))
     padded = (spectra == padding[:, None]).all(axis=0)
     others = spectra[:, ~padded]
-    if padded.mean() > 0.8:
+    # The rest tells padding from a noise-free simulation, whose spectra repeat or merge smoothly, and whose
+    # background may be most of the field.
+    if padded.mean() > 0.8 or ((padded.mean() > 0.5 or not at_edge) and not _is_noisy(others)):
         return None, None
-    # The rest tells padding from a noise-free simulation, whose spectra repeat or merge smoothly.
     repeats = _count_repeats(others)[1]
-    low, high = np.percentile(others, [3, 97], axis=1)
+    low, high = np.percentile(others, [3, 97] if at_edge else [30, 70], axis=1)
     distance = np.abs(others - padding[:, None]).max(axis=0)
     if (
         padded.sum() >= 4 * np.median(np.repeat(repeats, repeats))
@@ -86,6 +87,21 @@ def _find_padding(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | tuple[Non
     ):
         return padding, (others == padding[:, None]).mean(axis=1) < 0.02
     return None, None
+
+
+def _varying(spectra: np.ndarray) -> np.ndarray:
+    return spectra[:, spectra.min(axis=0) < spectra.max(axis=0)]
+
+
+def _most_repeated(spectra: np.ndarray, fewest: int) -> np.ndarray | None:
+    first, repeats = _count_repeats(spectra)
+    return spectra[:, first[repeats.argmax()]] if repeats.max(initial=0) >= fewest else None
+
+
+def _is_noisy(spectra: np.ndarray) -> bool:
+    """Tell whether the spectra vary in every possible way, as those of a formula with few parameters do not."""
+    strengths = np.linalg.svd(spectra[:, :: spectra.size // _VALUES_EXAMINED + 1], compute_uv=False)
+    return bool(strengths[-1] > 1e-5 * strengths[0])
 
 
 def _count_repeats(spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

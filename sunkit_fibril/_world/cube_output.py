@@ -42,8 +42,5 @@ def in_order_of(cube: NDCube, spectra: Spectra, data: Any, masked: np.ndarray) -
         return array[tuple(slice(None) if axis in spectra.axes else None for axis in range(cube.data.ndim))]
 
     mask = np.broadcast_to(restore(masked), cube.data.shape) if masked.any() else None
-    result = NDCube(restore(data), cube.wcs, mask=mask, unit=cube.unit)
-    if not cube.extra_coords.is_empty:
-        # ndcube has no public way to pass extra coordinates on.
-        result._extra_coords = cube.extra_coords
-    return result
+    extra_coords = None if cube.extra_coords.is_empty else cube.extra_coords
+    return NDCube(restore(data), cube.wcs, mask=mask, unit=cube.unit, extra_coords=extra_coords)

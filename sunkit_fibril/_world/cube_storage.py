@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +24,10 @@ def load(array: Any) -> Any:
     """Compute a Dask array, on the user's cluster if there is one; return anything else as it is."""
     if not is_lazy(array):
         return array
+    # Dask rewrites a graph's last tasks, and a scheduler warns if it has just seen them in the middle of another.
+    array = array.map_blocks(
+        np.asanyarray, name=f"load-{uuid.uuid4().hex}", meta=np.empty((0,) * array.ndim, array.dtype)
+    )
     # A task that waited for other tasks of its own cluster could wait for ever.
     return array.compute(scheduler="threads" if _on_worker() else None, num_workers=thread_count())
 

@@ -92,7 +92,8 @@ def fit_line(
     intensity = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
     if intensity <= 0:
         log.warning("The mean quiet-Sun intensity is %g, so the line depth, which is divided by it, is NaN.", intensity)
-    if np.count_nonzero(status & FitStatus.DEGENERATE.value) > np.count_nonzero(status == 0):
+    degenerate = status & (FitStatus.DEGENERATE | FitStatus.NO_LINE).value == FitStatus.DEGENERATE.value
+    if np.count_nonzero(degenerate) > np.count_nonzero(status == 0):
         log.warning("Most fits are degenerate, so they are NaN. Try a wider window; else %s.", _USE_MEASURES)
     per_intensity = 1 / intensity if intensity > 0 else np.nan
     parameters[:, status != 0] = np.nan
@@ -129,7 +130,7 @@ def _fit_cube(setup: LineSetup) -> tuple[np.ndarray, ...]:
     def fit_block(spectra: Spectra, rows: slice) -> np.ndarray:
         block = spectra.read(rows, setup.band)
         deviations = spectra.read_uncertainty(rows, setup.band) if weighted else None
-        fits = fit_spectra(setup.wavelengths, block, deviations, setup.sign)
+        fits = fit_spectra(setup.wavelengths, block, deviations, setup.sign, setup.line.sign if setup.line else 0)
         with np.errstate(over="ignore", invalid="ignore"):
             # Squares of physical units can leave the range of float32.
             rooted = np.sqrt([fits.variance, fits.gain])

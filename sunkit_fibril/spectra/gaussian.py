@@ -12,6 +12,8 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 # How often noise alone may improve on a straight line enough to pass for a line, at any one centre and width.
 _FALSE_ALARM = 1e-4
 _ONE_SIGMA_QUANTILE = 0.841345
+# In chi-square: four standard deviations.
+_CLEARLY_BETTER = 16.0
 # The rms misfit allowed, as a share of the line's height. Ordinary H-alpha and Ca II 8542 profiles have 3 to 6%.
 TOLERATED_MISFIT = 0.1
 
@@ -36,7 +38,7 @@ class FitStatus(enum.IntFlag):
     OUTSIDE_WINDOW = 8
     """The centre of the line lies outside the samples used."""
     DEGENERATE = 16
-    """The line is wider than the window or narrower than the sampling, or its depth or width is not constrained."""
+    """The line is wider than the window or narrower than the sampling, or its depth, width or sign is in doubt."""
     NO_LINE = 32
     """No line stands out from the noise."""
     POOR_FIT = 64
@@ -69,11 +71,14 @@ def window_middle(wavelengths: np.ndarray) -> float:
     return float(wavelengths[0] + wavelengths[-1]) / 2
 
 
-def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | None, sign: int) -> Gaussians:
-    """Fit ``spectra`` (wavelength, pixel) with a dip (``sign`` -1), a peak (1) or whichever is the larger (0)."""
+def fit_spectra(
+    wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | None, sign: int, usual_sign: int = 0
+) -> Gaussians:
+    """Fit ``spectra`` (wavelength, pixel) with a dip (``sign`` -1), a peak (1) or either (0); in doubt, the usual."""
     half_span = (wavelengths[-1] - wavelengths[0]) / 2
     x = (wavelengths - window_middle(wavelengths)) / half_span
     raw = kernels.fit_gaussians(x, spectra, deviations, sign)
+    ambiguous = _retry_sign(x, spectra, deviations, raw, 0 if sign else usual_sign)
     freedom = np.maximum(raw[kernels.POINTS].astype(np.intp) - 5, 1)
     every_freedom = np.arange(len(x) + 1)
     variance = raw[kernels.CHI_SQUARE] / freedom
@@ -87,6 +92,7 @@ def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.nda
         else:
             significant = is_significant(gain, 1.0)
         status = _judge(x, raw, errors, significant & (sign * raw[kernels.HEIGHT] >= 0))
+        status[ambiguous] |= FitStatus.DEGENERATE.value
         # Only a fit with large residuals can be poor, and there are few of those.
         doubtful = variance > (1.5 if deviations is not None else (TOLERATED_MISFIT * raw[kernels.HEIGHT]) ** 2)
         doubtful = np.flatnonzero(doubtful & (status & ~np.uint8(FitStatus.NO_LINE) == 0))
@@ -99,6 +105,24 @@ def fit_spectra(wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.nda
 def is_significant(gain: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
     """Tell whether a line lowers chi-square by more than noise of a known ``variance`` could."""
     return gain > chdtri(3, _FALSE_ALARM) * variance
+
+
+def _retry_sign(
+    x: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | None, raw: np.ndarray, sign: int
+) -> np.ndarray:
+    """Try ``sign`` where the fit has the other, update ``raw``, and return the pixels whose sign stays in doubt."""
+    pixels = np.flatnonzero(sign * raw[kernels.HEIGHT] < 0)
+    if not pixels.size:
+        return pixels
+    first = raw[:, pixels]
+    second = kernels.fit_gaussians(x, spectra[:, pixels], None if deviations is None else deviations[:, pixels], sign)
+    variance = first[kernels.CHI_SQUARE] / (first[kernels.POINTS] - 5) if deviations is None else 1.0
+    gain, margin = first[kernels.CHI_SQUARE] - second[kernels.CHI_SQUARE], _CLEARLY_BETTER * variance
+    # The wing of a noisy dip can pass for a peak, so of two fits that are about as good the outer one is suspect.
+    inner = np.abs(second[kernels.CENTRE]) < np.abs(first[kernels.CENTRE])
+    better = gain > np.where(inner, -margin, margin)
+    raw[:, pixels[better]] = second[:, better]
+    return pixels[~better & (gain > 0) & (sign * second[kernels.HEIGHT] > 0)]
 
 
 def _is_poor(x: np.ndarray, spectra: np.ndarray, parameters: np.ndarray) -> np.ndarray:
@@ -116,6 +140,8 @@ def _judge(x: np.ndarray, raw: np.ndarray, errors: np.ndarray, significant: np.n
     gap = np.interp(centre, (x[1:] + x[:-1]) / 2, np.diff(x))
     width = FWHM_PER_SIGMA * sigma
     constrained = (width <= last - first) & (width >= gap) & (2 * errors[0] < np.abs(height)) & (2 * errors[2] < sigma)
+    # With no background in sight, height trades against width, and only a very good fit can tell them apart.
+    constrained &= (width < 0.75 * (last - first)) | (10 * errors[0] < np.abs(height))
     # One wing of a line is fitted well by a broad bump on a steep slope, with no turning point to speak of.
     constrained &= (2 * width < last - first) | (np.abs(raw[kernels.SLOPE]) * sigma < 0.4 * np.abs(height))
     status = np.zeros(len(points), np.uint8)

@@ -11,14 +11,15 @@ import numpy as np
 from sunkit_fibril._world.cube import Spectra
 from sunkit_fibril._world.cube_region import region_mask
 from sunkit_fibril.spectra.line_window import Line, default_window, find_line
+from sunkit_fibril.spectra.sampling import thin
 
 Polarity = Literal["auto", "absorption", "emission"]
 SPEED_OF_LIGHT = 299_792.458  # km/s
 # The refractive index of air, to 1% of its excess over one from 3500 to 20000 Angstrom: enough to recognise a mix-up.
 _AIR_EXCESS = 2.77e-4
 _SIGNS = {"auto": 0, "absorption": -1, "emission": 1}
-# The line and its window are found from about this many samples of the cube.
-_SURVEY_VALUES = 2**20
+# The line and its window are found from the mean of about this many values, and from this many single spectra.
+_SURVEY_VALUES, _SURVEY_SPECTRA = 2**20, 256
 # Wavelengths this close, in Angstrom, are the same whatever their unit or precision was.
 _SAME_WAVELENGTH = 5e-4
 
@@ -104,7 +105,7 @@ def set_up(spectra: Spectra, window: Any, rest_wavelength: Any, quiet_sun: Any, 
     rest = None if rest_wavelength is None else _checked_rest(rest_wavelength, every)
     limits = None if window is None else _checked_window(window)
     quiet = None if quiet_sun is None else region_mask(quiet_sun, spectra.grid, name="quiet_sun")
-    profile, ceiling = _survey(spectra)
+    profile, ceiling, sample = _survey(spectra)
     usable = np.isfinite(profile)
     absolute = limits is not None and limits.max() > every[0] / 2
     if absolute:
@@ -113,13 +114,14 @@ def set_up(spectra: Spectra, window: Any, rest_wavelength: Any, quiet_sun: Any, 
     near = rest if rest is not None else spectra.rest_wavelength
     line = find_line(every[usable], profile[usable], _SIGNS[polarity], near) if usable.sum() >= 3 else None
     if limits is None:
-        band = _band(every, default_window(every[usable], profile[usable], line) if line else every[[0, -1]], window)
+        chosen = default_window(every[usable], profile[usable], line, sample[usable]) if line else every[[0, -1]]
+        band = _band(every, chosen, window)
     elif not absolute:
         band = _band(every, limits + (line.centre if line else near or every.mean()), window)
     return LineSetup(spectra, band, line, polarity, rest, quiet, ceiling, spectra.wavelength_shifts())
 
 
-def in_angstrom(value: Any, name: str, example: str) -> np.ndarray:
+def _in_angstrom(value: Any, name: str, example: str) -> np.ndarray:
     """Return a Quantity of length, or a sequence of them, as finite numbers."""
     try:
         numbers = u.Quantity(value, dtype=float).to_value(u.AA)
@@ -131,7 +133,7 @@ def in_angstrom(value: Any, name: str, example: str) -> np.ndarray:
 
 
 def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:
-    rest = in_angstrom(rest_wavelength, "rest_wavelength", "6562.8 * u.AA")
+    rest = _in_angstrom(rest_wavelength, "rest_wavelength", "6562.8 * u.AA")
     # 300 km/s beyond the scan allows for a scan of one wing, and for the other medium.
     if rest.ndim or not 0.999 * wavelengths[0] <= rest <= 1.001 * wavelengths[-1]:
         raise ValueError(
@@ -142,7 +144,7 @@ def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:
 
 
 def _checked_window(window: Any) -> np.ndarray:
-    limits = in_angstrom(window, "window", "[6561.3, 6564.3] * u.AA")
+    limits = _in_angstrom(window, "window", "[6561.3, 6564.3] * u.AA")
     if limits.ndim == 0 and limits > 0:
         return np.array([-limits, limits])
     if limits.shape != (2,):
@@ -161,8 +163,8 @@ def _band(wavelengths: np.ndarray, limits: Any, window: Any) -> slice:
     return slice(int(start), int(stop))
 
 
-def _survey(spectra: Spectra) -> tuple[np.ndarray, float]:
-    """Return the mean profile of evenly spread rows, and the level above which samples are suspect."""
+def _survey(spectra: Spectra) -> tuple[np.ndarray, float, np.ndarray]:
+    """Return the mean profile of evenly spread rows, the level above which samples are suspect, and a few spectra."""
     count = max(16, _SURVEY_VALUES // (len(spectra.wavelengths) * spectra.grid.shape[1]))
     block = spectra.read(spectra.spread_rows(count))
     magnitudes = np.abs(block[:, :: max(1, block.size // 50_000) | 1])
@@ -177,7 +179,7 @@ def _survey(spectra: Spectra) -> tuple[np.ndarray, float]:
             "cube has no usable spectrum: every one is masked, not finite, fill, or the same at all wavelengths. "
             "Check the data, and that the mask is True only where they are bad."
         )
-    return _mean_profile(sums), ceiling
+    return _mean_profile(sums), ceiling, thin(block, _SURVEY_SPECTRA)
 
 
 def _sums(block: np.ndarray, ceiling: float) -> np.ndarray:

@@ -17,6 +17,8 @@ _FEWEST_SAMPLES = 9
 _BLEND, _GOOD_FIT = 0.015, 0.005
 # A wavelength within this share of a line's own (15 km/s) names that line, however narrow it is.
 _NEARBY = 5e-5
+# The window follows the line if this share of the field has it elsewhere; a few jets must not change every fit.
+_SHIFTED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,14 @@ def find_line(wavelengths: np.ndarray, profile: np.ndarray, sign: int, near: flo
         values = direction * profile
         for peak, prominence in _peaks(values):
             # The gap between two lines is as prominent as they are, but it is not far from the typical level.
-            strength = min(prominence, max(values[peak] - direction * typical, 0.1 * prominence))
-            candidates.append((strength, direction, peak, prominence))
+            excess = values[peak] - direction * typical
+            strength = min(prominence, max(excess, 0.1 * prominence))
+            candidates.append((strength, direction, peak, prominence, excess < 0.1 * prominence))
     candidates.sort(reverse=True)
     lines = [
         _describe(wavelengths, direction * profile, direction, peak, prominence)
-        for strength, direction, peak, prominence in candidates[:100]
-        if strength >= 0.02 * candidates[0][0]
+        for strength, direction, peak, prominence, like_gap in candidates[:100]
+        if strength >= 0.02 * candidates[0][0] and not (like_gap and direction != candidates[0][1])
     ]
     if near is not None:
         covering = [line for line in lines if abs(line.centre - near) <= max(line.width / 2, _NEARBY * near)]
@@ -52,8 +55,12 @@ def find_line(wavelengths: np.ndarray, profile: np.ndarray, sign: int, near: flo
     return lines[0] if lines else None
 
 
-def default_window(wavelengths: np.ndarray, profile: np.ndarray, line: Line) -> tuple[float, float]:
-    """Return the limits of a window that holds the core of ``line`` and enough of its wings, and no blend."""
+def default_window(wavelengths: np.ndarray, profile: np.ndarray, line: Line, sample: np.ndarray) -> tuple[float, float]:
+    """
+    Return the limits of a window that holds the core of ``line`` and enough of its wings, and no blend.
+
+    ``sample`` (wavelength, pixel) has some of the spectra that ``profile`` is the mean of.
+    """
     centre, width = line.centre, line.width
     # A width measured against far wings is too large; fits in ever better windows settle on that of the core.
     for _ in range(4):
@@ -66,8 +73,10 @@ def default_window(wavelengths: np.ndarray, profile: np.ndarray, line: Line) -> 
     clear = _distance_to_blend(wavelengths, profile, line, centre, width)
     if clear < reach:
         reach = max(clear, _LEAST_REACH * width)
-    inside = wavelengths[_around(wavelengths, centre, reach)]
-    return float(inside[0]), float(inside[-1])
+    inside = _around(wavelengths, centre, reach)
+    if shifted := _shifted_centres(wavelengths, sample, line):
+        inside |= np.any([_around(wavelengths, each, _USUAL_REACH * line.width) for each in (centre, *shifted)], axis=0)
+    return float(wavelengths[inside][0]), float(wavelengths[inside][-1])
 
 
 def fit_profile(
@@ -114,6 +123,30 @@ def _describe(wavelengths: np.ndarray, values: np.ndarray, sign: int, peak: int,
         last = np.flatnonzero(drop[: _first(drop > 0.8)] < 0.5)[-1]
         edges.append(np.interp(0.5, drop[last : last + 2], wavelengths[side][last : last + 2]))
     return Line(sign, float(np.mean(edges)), float(edges[1] - edges[0]), prominence)
+
+
+def _shifted_centres(wavelengths: np.ndarray, sample: np.ndarray, line: Line) -> list[float]:
+    """
+    Return the bluest and reddest place of ``line`` in the spectra where it has left its place in the mean profile.
+
+    In the mean these look like a blend. But a blend is in the same spectra as the line, and these are in the others.
+    """
+    values = line.sign * sample[:, np.isfinite(sample).all(axis=0)]
+    if not values.size:
+        return []
+    values -= np.median(values, axis=0)
+    peaks, heights = values.argmax(axis=0), values.max(axis=0)
+    distance = np.abs(wavelengths - line.centre)
+    core = distance <= max(line.width / 2, distance.min())
+    in_place = core[peaks]
+    if not in_place.any():
+        return []
+    usual = np.median(values[:, in_place], axis=1)
+    shifted = heights - np.maximum(values[0], values[-1]) > 0.5 * usual.max()
+    shifted &= (values[distance.argmin()] < 0.5 * heights) & (usual[peaks] < 0.3 * usual.max()) & ~in_place
+    if shifted.mean() < _SHIFTED_SHARE:
+        return []
+    return list(np.percentile(wavelengths[peaks[shifted]], [5, 95], method="nearest"))
 
 
 def _distance_to_blend(wavelengths: np.ndarray, profile: np.ndarray, line: Line, centre: float, width: float) -> float:

@@ -6,6 +6,9 @@ from numba import njit
 # Rows of the output; a row for each bisector follows.
 POINTS, CORE_VALUE, CORE_X, CONTRAST, GRAVITY_X, CORE_WIDTH, BLUE_WING, RED_WING, BISECTORS = range(9)
 
+# The parabola at the core reaches no further than this share of the pixel's own width (its area over its depth).
+_OWN_REACH = 0.2
+
 # The kernels allocate nothing, so they need not count references to arrays.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
 _helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
@@ -42,14 +45,39 @@ def _parabola(x: np.ndarray, y: np.ndarray, first: int, lowest: int, last: int, 
 
 
 @_helper
-def _crossing(x: np.ndarray, y: np.ndarray, lowest: int, end: int, level: float, stop: float) -> float:
+def _cubic_root(x: np.ndarray, y: np.ndarray, count: int, below: int, step: int, level: float) -> float:
+    """Return where, between two samples, the cubic through them and the nearest two others reaches ``level``."""
+    outer = below + 2 * step if 0 <= below + 2 * step < count else below - 2 * step
+    x0, x1, x2 = x[below], x[below + step], x[below - step]
+    y0, y1, y2 = y[below], y[below + step], y[below - step]
+    # Newton's divided differences.
+    slope = (y1 - y0) / (x1 - x0)
+    bend = (slope - (y0 - y2) / (x0 - x2)) / (x1 - x2)
+    twist = 0.0
+    if count > 3:
+        twist = (((y[outer] - y1) / (x[outer] - x1) - slope) / (x[outer] - x0) - bend) / (x[outer] - x2)
+    low, high = x0, x1
+    root = x0 + (level - y0) / slope
+    for _ in range(30):
+        curve = bend + twist * (root - x2)
+        excess = y0 - level + (root - x0) * (slope + (root - x1) * curve)
+        low, high = (root, high) if excess < 0 else (low, root)
+        change = excess / (slope + (2 * root - x0 - x1) * curve + (root - x0) * (root - x1) * twist)
+        if abs(change) < 3e-3 * abs(x1 - x0):
+            return root - change
+        root = root - change if (root - change - low) * (root - change - high) < 0 else (low + high) / 2
+    return root
+
+
+@_helper
+def _crossing(x: np.ndarray, y: np.ndarray, count: int, lowest: int, end: int, level: float, stop: float) -> float:
     """Return where the profile last rises through ``level`` on its way out to ``stop``, passing any reversal."""
-    step, k, found = 1 if end > lowest else -1, lowest, np.nan
+    step, k, below = 1 if end > lowest else -1, lowest, -1
     while k != end and y[k] < max(level, stop):
         if y[k] < level <= y[k + step]:
-            found = x[k] + (x[k + step] - x[k]) * (level - y[k]) / (y[k + step] - y[k])
+            below = k
         k += step
-    return found
+    return _cubic_root(x, y, count, below, step, level) if below >= 0 else np.nan
 
 
 @_helper
@@ -108,22 +136,25 @@ def _measure(
         # A clean line falls once and rises once; noise adds 1.13 standard deviations to the path at each sample.
         noise = (travel - (y[first] + y[last] - 2 * y[lowest])) / (1.13 * points)
         out[CONTRAST, pixel] = (top - y[lowest]) / max(noise, 1e-300)
-        core_x, core = _parabola(x, y, first, lowest, last, core_reach)
+        blue, red = _moments(x, y, lowest, first, top), _moments(x, y, lowest, last, top)
+        out[GRAVITY_X, pixel] = (blue[1] + red[1]) / (blue[0] + red[0])
+        # Doppler shifts can make the mean profile, which sets core_reach, far broader than any pixel's.
+        reach = min(core_reach, _OWN_REACH * (blue[0] + red[0]) / (top - y[lowest]))
+        core_x, core = _parabola(x, y, first, lowest, last, reach)
         if core != core:
             core_x, core = _parabola(x, y, first, lowest, last, 0.0)
         out[CORE_X, pixel], out[CORE_VALUE, pixel] = core_x, -sign * core
-        blue, red = _moments(x, y, lowest, first, top), _moments(x, y, lowest, last, top)
-        out[GRAVITY_X, pixel] = (blue[1] + red[1]) / (blue[0] + red[0])
         stop = core + 0.8 * (top - core)
         half = (
             core / 2
             + (_value_at(x, y, count, core_x - width_offset) + _value_at(x, y, count, core_x + width_offset)) / 4
         )
-        out[CORE_WIDTH, pixel] = _crossing(x, y, lowest, last, half, stop) - _crossing(x, y, lowest, first, half, stop)
+        blue_edge = _crossing(x, y, count, lowest, first, half, stop)
+        out[CORE_WIDTH, pixel] = _crossing(x, y, count, lowest, last, half, stop) - blue_edge
         for index in range(len(levels)):
             level = core + levels[index] * (top - core)
-            edges = _crossing(x, y, lowest, first, level, stop) + _crossing(x, y, lowest, last, level, stop)
-            out[BISECTORS + index, pixel] = edges / 2
+            blue_edge = _crossing(x, y, count, lowest, first, level, stop)
+            out[BISECTORS + index, pixel] = (blue_edge + _crossing(x, y, count, lowest, last, level, stop)) / 2
 
 
 def measure_profiles(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from sunkit_fibril.spectra.sampling import SAMPLE_SIZE, default_size
 from sunkit_fibril.spectra.som_input import SPECTRA, Channels, Scan
 from sunkit_fibril.spectra.som_lattice import Shape, channel_guides, flat_sheet, orient, spectral_guides
 from sunkit_fibril.spectra.som_model import Model, compare_levels, training_levels
 from sunkit_fibril.spectra.som_repair import separate_groups
-from sunkit_fibril.spectra.som_sampling import SAMPLE_SIZE, default_size
 from sunkit_fibril.spectra.som_scaling import Scaling, drop_outliers, light_levels
 from sunkit_fibril.spectra.som_training import BATCH_EPOCHS, BatchTrainer, train_online
 

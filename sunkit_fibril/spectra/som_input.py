@@ -17,7 +17,8 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import unpack_map
 from sunkit_fibril.io.align import align_map
 from sunkit_fibril.spectra.fit_result import LineFit
-from sunkit_fibril.spectra.som_sampling import spread_indices
+from sunkit_fibril.spectra.measure_result import LineMeasures
+from sunkit_fibril.spectra.sampling import spread_indices
 
 SPECTRA, LINE_FIT, MAPS = "cube", "line fit", "list of Maps"
 LINE_PARAMETERS = ("depth", "width", "velocity")
@@ -185,6 +186,8 @@ def open_scans(cubes: Any) -> Iterator[Scan]:
 def _remedy(cube: Any) -> str:
     if isinstance(cube, str | os.PathLike):
         return "Open the file with read_cube(path)."
+    if isinstance(cube, LineMeasures):
+        return "List the Maps to segment by, such as [measures.core_intensity, measures.core_width]."
     if isinstance(cube, GenericMap):
         return "To segment one Map by its values, pass [smap]."
     if isinstance(cube, NDCubeSequence | list | tuple):

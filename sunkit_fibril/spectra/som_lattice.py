@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sunkit_fibril.spectra.som_sampling import thin
+from sunkit_fibril.spectra.sampling import thin
 
 Shape = tuple[int, int]
 

@@ -7,10 +7,10 @@ from threading import Lock
 import astropy.units as u
 import numpy as np
 
+from sunkit_fibril.spectra.sampling import SAMPLE_SIZE, thin
 from sunkit_fibril.spectra.som_input import LINE_FIT, SPECTRA, Channels, Scan
 from sunkit_fibril.spectra.som_kernels import find_winners, measure_members, pack_nodes
 from sunkit_fibril.spectra.som_lattice import Shape, lateral_squares
-from sunkit_fibril.spectra.som_sampling import SAMPLE_SIZE, thin
 from sunkit_fibril.spectra.som_scaling import Scaling, light_levels
 from sunkit_fibril.spectra.som_training import nearest_nodes
 

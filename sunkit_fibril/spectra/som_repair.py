@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sunkit_fibril.spectra.som_sampling import default_size, thin
+from sunkit_fibril.spectra.sampling import default_size, thin
 from sunkit_fibril.spectra.som_training import BatchTrainer, nearest_nodes, squared_distances
 
 _ROUNDS = 16

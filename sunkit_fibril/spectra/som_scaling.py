@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sunkit_fibril.spectra.som_sampling import thin
+from sunkit_fibril.spectra.sampling import thin
 
 # The share of values at each end of a channel that is not trusted, and the same for spikes in one wavelength.
 _TAIL, _SPIKE_TAIL = 0.001, 0.02

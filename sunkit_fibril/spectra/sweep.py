@@ -8,11 +8,11 @@ import numpy as np
 from astropy.table import QTable
 
 from sunkit_fibril._progress import progress_bar
+from sunkit_fibril.spectra.sampling import spread_indices
 from sunkit_fibril.spectra.som_fitting import Options, TrainingSet
 from sunkit_fibril.spectra.som_input import open_scans
 from sunkit_fibril.spectra.som_lattice import Shape, check_shape
 from sunkit_fibril.spectra.som_model import Model
-from sunkit_fibril.spectra.som_sampling import spread_indices
 from sunkit_fibril.spectra.som_training import nearest_nodes
 
 if TYPE_CHECKING:

@@ -180,9 +180,19 @@ def test_fill_at_some_wavelengths_only(data, value):
     np.testing.assert_array_equal(np.isnan(block), (filled == value).reshape(17, -1))
 
 
+def test_median_fill_inside_the_field(data):
+    patch = np.zeros((24, 20), bool)
+    patch[8:12, 5:9] = True
+    filled = np.where(patch, np.median(data, axis=(1, 2), keepdims=True), data)
+    block = unpack_cube(sf.make_cube(filled, WAVELENGTHS, scale=SCALE)).read(EVERYTHING)
+    np.testing.assert_array_equal(np.isnan(block).any(axis=0), patch.ravel())
+
+
 def test_real_values_are_not_taken_for_fill():
     rng, (y, x) = np.random.default_rng(0), np.indices((24, 20))
     shifts = (0 * x, np.sin(x / 3), x > 9, np.exp(-((x - 10) ** 2 + (y - 12) ** 2) / 6))
+    ramp, patch = (x - 9.5) / 10 + (y - 11.5) / 200, (np.abs(x - 9.5) < 6) & (np.abs(y - 11.5) < 7)
+    shifts += (ramp * patch, ramp * ~patch)
     line = [np.exp(-(((WAVELENGTHS.value[:, None, None] - 6562.8 - 0.1 * shift) / 0.5) ** 2)) for shift in shifts]
     photons, noisy = rng.poisson(1 + 30 * line[0]), 500 * line[0] + rng.normal(0, 60, line[0].shape)
     for values in (photons, 2.5 * photons, noisy, -line[0], *(2 - each for each in line)):

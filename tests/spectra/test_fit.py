@@ -172,6 +172,28 @@ def test_quiet_sun_sets_the_depth_and_the_zero(scan):
         sf.fit_line(cube, quiet_sun=SkyCoord([900, 910], [0, 9], unit="arcsec", frame="helioprojective"))
 
 
+def test_default_window_follows_a_large_flow():
+    x, shifts = np.linspace(-5, 5, 201), np.repeat([0, 1.2], [14, 6])
+    fit = sf.fit_line(cube_of([gaussian(x, 1, 0, -0.6, shift, 0.2) for shift in shifts], x))
+    np.testing.assert_allclose(fit.velocity.data[0] - fit.velocity.data[0, 0], shifts / 6562.8 * C, atol=0.02)
+
+
+def test_wing_of_a_noisy_dip_is_not_an_emission_line():
+    noise = np.random.default_rng(0).normal(0, 0.12, (4000, 17))
+    heights = np.repeat([-0.6, 0.6], [3900, 100])
+    fit = sf.fit_line(cube_of(gaussian(OFFSETS, 1, 0, heights[:, None], 0, 0.42) + noise, uncertainty=0.12))
+    assert np.mean(fit.status.data == 0) > 0.95
+    assert not np.any(fit.depth.data[0] * heights > 0)
+    assert np.mean(fit.depth.data[0, 3900:] < 0) > 0.8
+
+
+def test_line_that_fills_the_window_needs_a_very_good_fit():
+    x = np.linspace(-0.8, 0.8, 17)
+    exact = gaussian(x, 1, 0, -0.6, 0, 0.58)
+    fit = sf.fit_line(cube_of([exact, exact + 0.01 * (-1) ** np.arange(17)], x))
+    assert fit.status.data[0].tolist() == [0, FitStatus.DEGENERATE]
+
+
 def test_default_window_stops_short_of_blends():
     x = np.arange(-5, 5, 0.02)
     profile = winged(x) * np.prod(

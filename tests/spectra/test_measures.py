@@ -51,9 +51,31 @@ def test_five_points_are_enough():
     measures = measure([1 - 0.7 * bump(FIVE, shift, 0.45) for shift in shifts], FIVE)
     assert measures.rest_wavelength.value == pytest.approx(6562.8, abs=1e-6)
     assert measures.core_width_offset.value == pytest.approx(0.6, abs=0.001)
-    # Straight lines between so few samples misjudge a shift by up to a fifth.
+    # A parabola through so few samples misjudges a shift by up to a fifth.
     np.testing.assert_allclose(velocities(measures), np.tile(shifts / 6562.8 * C, (5, 1)), rtol=0.2, atol=1e-4)
+    np.testing.assert_allclose(velocities(measures)[2:], np.tile(shifts / 6562.8 * C, (3, 1)), rtol=0.06, atol=1e-4)
     assert np.sign(measures.dopplergram.data[0, ::2]).tolist() == [-1, 1]
+
+
+def test_bisectors_of_a_cubic_are_exact():
+    x = np.array([-1, -0.7, -0.3, 0, 0.25, 0.6, 1])
+    cubic = np.polynomial.Polynomial([0.2, 0, 1, 0.3])
+    measures = measure(cubic(x), x, rest_wavelength=REST, window=[-2, 2] * u.AA)
+    core = measures.core_intensity.data.item()
+    for level, smap in measures.bisectors.items():
+        edges = np.sort((cubic - core - level * (cubic(-1) - core)).roots())[1:]
+        assert smap.data.item() == pytest.approx(edges.mean() / 6562.8 * C, abs=1e-3)
+
+
+def test_core_of_a_narrow_line_in_a_field_of_large_shifts():
+    measures = measure([1 - 0.7 * bump(FINE, shift, 0.12) for shift in np.linspace(-0.9, 0.9, 30)])
+    np.testing.assert_allclose(measures.core_intensity.data, 0.3, atol=0.002)
+
+
+def test_gap_between_two_flows_is_not_an_emission_line():
+    shifts = np.repeat([-0.45, 0.45], 5)
+    measures = measure([1 - 0.7 * bump(FINE, shift, 0.17) for shift in shifts], rest_wavelength=REST)
+    np.testing.assert_allclose(velocities(measures), np.tile(shifts / 6562.8 * C, (5, 1)), atol=0.05)
 
 
 def test_central_reversal_is_one_line():
