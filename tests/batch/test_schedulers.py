@@ -33,6 +33,10 @@ def cluster():
         ) as cluster,
     ):
         yield cluster
+        # On a busy machine a killed worker is still restarting, and Dask's five seconds to close one are too few.
+        cluster.wait_for_workers(2, timeout=120)
+        for nanny in cluster.workers.values():
+            cluster.sync(nanny.close, timeout=120)
 
 
 def test_the_current_client_gives_equal_results_from_one_model_and_one_thread(cluster, write_frame, tmp_path):
