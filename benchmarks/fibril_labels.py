@@ -9,7 +9,7 @@ from benchmarks import gst
 from benchmarks.harness import ROOT, Table, real_data
 from sunkit_fibril.fibrils import metrics
 
-PAPER_WIDTH, PAPER_STEPS = 16, 6000
+PAPER_WIDTH, PAPER_STEPS = 16, 5000
 _TEST = "{}_20170713_201558.png"
 _WINGS = {"-0.6": "hab060", "-0.4": "hab040", "+0.4": "har040", "+0.6": "har060"}
 

@@ -1,10 +1,10 @@
 from .full_disk import simulate_gong_file as simulate_gong_file
 from .gst import gst_image as gst_image
 from .gst import gst_label as gst_label
+from .scans import SimulatedScan as SimulatedScan
+from .scans import fiss_scan as fiss_scan
+from .scans import simulate_scan as simulate_scan
 from .scenes import FibrilScene as FibrilScene
 from .scenes import simulate_fibrils as simulate_fibrils
 from .sequences import FibrilSequence as FibrilSequence
 from .sequences import simulate_sequence as simulate_sequence
-from .scans import SimulatedScan as SimulatedScan
-from .scans import fiss_scan as fiss_scan
-from .scans import simulate_scan as simulate_scan

@@ -11,10 +11,11 @@ from torch.nn.utils import fuse_conv_bn_eval
 class ConvolutionBlock(nn.Sequential):
     """3 x 3 convolutions through ``widths``, each with batch normalisation before or after its ReLU."""
 
-    def __init__(self, *widths: int, normalise_last: bool = False) -> None:
+    def __init__(self, *widths: int, normalise_last: bool = False, widening: bool = False) -> None:
         super().__init__()
-        for inputs, outputs in pairwise(widths):
-            self.append(nn.Conv2d(inputs, outputs, 3, padding=1))
+        for depth, (inputs, outputs) in enumerate(pairwise(widths), 1):
+            dilation = depth if widening else 1
+            self.append(nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation))
             if normalise_last:
                 self.extend(nn.Sequential(nn.ReLU(), nn.BatchNorm2d(outputs)))
             else:
@@ -73,7 +74,7 @@ class DefaultNetwork(BayesianNetwork):
     default_width = 32
     stride = 8
     reach = 48
-    _DROPOUT = 0.125
+    _DROPOUT = 0.25
     # These keep the finest layers and the logits in the processor's cache.
     _BAND_ROWS = 96
     _SAMPLES_AT_ONCE = 64
@@ -86,7 +87,8 @@ class DefaultNetwork(BayesianNetwork):
                 ConvolutionBlock(3, width, width),
                 ConvolutionBlock(widths[1], widths[1]),
                 ConvolutionBlock(widths[2], widths[2]),
-                ConvolutionBlock(widths[3], widths[3], widths[3]),
+                # Faint fibrils stand out only by their length, so the coarsest level looks far.
+                ConvolutionBlock(widths[3], widths[3], widths[3], widening=True),
             ]
         )
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
@@ -99,8 +101,6 @@ class DefaultNetwork(BayesianNetwork):
             ]
         )
         self.head = nn.Linear(width, 1)
-        # Start from the share of pixels that are centre lines.
-        nn.init.constant_(self.head.bias, -3.0)
 
     def _encode(self, darkness: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Return the finest layer of the encoder, and the decoder's layer at half that resolution."""
@@ -205,7 +205,10 @@ def build_network(architecture: str, width: int | None = None, seed: int = 0) ->
         raise ValueError(f"width is {width!r}; give a whole number of channels from 2 to 256.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return kind(width)
+        network = kind(width)
+    # Start from the share of pixels that are centre lines.
+    network.get_parameter("head.bias").data.fill_(-3.0)
+    return network
 
 
 def dropout(values: Tensor, rate: float, generator: torch.Generator) -> Tensor:

@@ -28,7 +28,7 @@ def local_darkness(data: NDArray[np.float32], known: NDArray[np.bool_], step: fl
     depth *= weight
     typical = ndimage.gaussian_filter(_typical_depth(depth, weight), 1.0, mode="nearest")
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
-    typical = np.maximum(typical, max(step / 2, _ROUNDING)).astype(np.float32)
+    typical = np.maximum(typical, max(0.7 * step, _ROUNDING)).astype(np.float32)
     rows, columns = data.shape
     box = (0, 0, columns / _BLOCK, rows / _BLOCK)
     depth /= np.asarray(Image.fromarray(typical).resize((columns, rows), Image.Resampling.BILINEAR, box))

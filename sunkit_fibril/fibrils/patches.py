@@ -34,10 +34,11 @@ class Frame(NamedTuple):
 
 def default_batch(frames: Sequence[Frame], rng: Generator) -> Plane:
     """Return patches as observed, degraded, rescaled and made up, in fixed shares, with axes (plane, patch, ...)."""
-    patches = [_observed(frames, rng) for _ in range(6)]
+    patches = [_observed(frames, rng) for _ in range(5)]
     patches += [_degraded(frames, rng, 0.55), _degraded(frames, rng, rng.uniform(0.5, 1)), _rescaled(frames, rng)]
     scenes = [synthetic_scene(SIDE, rng, ridges=ridges) for ridges in (True, rng.random() < 0.3)]
-    patches += [_normalised(image, target, rng) for image, target in (*scenes, faint_scene(SIDE, rng))]
+    scenes += [faint_scene(SIDE, rng) for _ in range(2)]
+    patches += [_normalised(image, target, rng) for image, target in scenes]
     return np.stack([_turn(patch, rng) for patch in patches], axis=1)
 
 

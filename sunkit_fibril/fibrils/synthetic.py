@@ -16,8 +16,10 @@ Plane = NDArray[np.float32]
 
 def synthetic_scene(side: int, rng: Generator, *, ridges: bool) -> tuple[Plane, Plane]:
     """Return an image, and the share of each pixel that lies on the centre line of a dark ridge."""
-    image, clutter = _background(side, rng)
     target = np.zeros((side, side), np.float32)
+    if not ridges and rng.random() < 0.1:
+        return _digitised_ramp(side, rng), target
+    image, clutter = _background(side, rng)
     if ridges:
         # From barely visible to all but free of noise.
         strength = clutter * _log_uniform(rng, 1.8, 10 if rng.random() < 0.55 else 300)
@@ -30,7 +32,7 @@ def synthetic_scene(side: int, rng: Generator, *, ridges: bool) -> tuple[Plane, 
     if rng.random() < 0.12:
         image, target = add_field_stop(image, target, rng)
     if rng.random() < 0.15:
-        step = clutter * _log_uniform(rng, 0.3, 1.5 if ridges else 30)
+        step = clutter * _log_uniform(rng, 0.3, 1.5)
         image = (np.round(image / step) * step).astype(np.float32)
     return image.astype(np.float32), target
 
@@ -41,8 +43,8 @@ def faint_scene(side: int, rng: Generator) -> tuple[Plane, Plane]:
         (side, side), np.float32
     )
     target = np.zeros((side, side), np.float32)
-    strength, sigma = _log_uniform(rng, 1.3, 3), _log_uniform(rng, 1.1, 2.6)
-    for _ in range(rng.integers(2, 10)):
+    strength, sigma = _log_uniform(rng, 1.2, 2.6), _log_uniform(rng, 1.1, 2.6)
+    for _ in range(rng.integers(1, 12)):
         _add_ridge(image, target, strength, sigma, rng.uniform(0, np.pi), rng)
     return image, target
 
@@ -51,7 +53,7 @@ def random_field(side: int, rng: Generator, sigma: float) -> Plane:
     """Return Gaussian noise of unit variance, smoothed over about ``sigma`` pixels with one of several spectra."""
     waves = 2 * np.pi * (fft.rfftfreq(side) + 1j * fft.fftfreq(side)[:, None])
     # Foreshortening and image motion draw the mottles out a little, which does not make them fibrils.
-    stretch = np.sqrt(rng.uniform(1, 1.6)) if rng.random() < 0.35 else 1.0
+    stretch = np.sqrt(rng.uniform(1, 1.7)) if rng.random() < 0.45 else 1.0
     turned = waves * np.exp(1j * rng.uniform(0, np.pi))
     frequency = np.hypot(turned.real * stretch, turned.imag / stretch)
     choice = rng.random()
@@ -105,6 +107,12 @@ def _background(side: int, rng: Generator) -> tuple[Plane, float]:
         slopes = rng.standard_normal(3) * _log_uniform(rng, 1, 100) * clutter
         image = image + slopes[0] * x + slopes[1] * y * (rng.random() < 0.8) + 0.3 * slopes[2] * (x * x + y * y)
     return image.astype(np.float32), clutter
+
+
+def _digitised_ramp(side: int, rng: Generator) -> Plane:
+    y, x = np.indices((side, side)) / side - rng.random((2, 1, 1))
+    slopes = rng.standard_normal(3) * _log_uniform(rng, 2, 100) * (rng.random(3) < [1, 0.7, 0.4])
+    return np.round(slopes[0] * x + slopes[1] * y + slopes[2] * (x * x + y * y)).astype(np.float32)
 
 
 def _distraction(side: int, rng: Generator) -> Plane:
