@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sunkit_fibril._angles import doubled, undoubled
 from sunkit_fibril.fibrils.catalog import make_catalog, make_points
 from sunkit_fibril.fibrils.curves import Curves, fit_curves
+from sunkit_fibril.fibrils.foreshortening import stretched_mottles
 from sunkit_fibril.fibrils.linking import link_chains
 from sunkit_fibril.fibrils.prepare import Prepared
 from sunkit_fibril.fibrils.raster import SHORTEST_FIBRIL, draw_paths
@@ -25,7 +26,7 @@ _CUT_PIXELS = 3
 
 
 def find_curves(prepared: Prepared, probability: NDArray[np.float32], threshold: float, orientation_fit: str) -> Curves:
-    """Return the fitted centre lines, less specks and lines that follow an edge."""
+    """Return the fitted centre lines, less specks, lines that follow an edge, and mottles near the limb."""
     working = prepared.working
     probability = probability * prepared.open
     pixels = link_chains(find_chains(probability, threshold), working.darkness)
@@ -33,7 +34,8 @@ def find_curves(prepared: Prepared, probability: NDArray[np.float32], threshold:
     pixels = pixels.trim(pixels.at(probability) >= threshold)
     along_edge = pixels.mean(1 * pixels.at(near_unknown(working.known, 1))) > 0.5
     pixels = pixels.select((pixels.sizes >= SHORTEST_FIBRIL) & ~along_edge)
-    return fit_curves(pixels, probability, working, prepared.image.grid.pixel_matrix, orientation_fit)
+    curves = fit_curves(pixels, probability, working, prepared.image.grid.pixel_matrix, orientation_fit)
+    return curves.select(~stretched_mottles(prepared, curves, probability, threshold))
 
 
 def assemble(

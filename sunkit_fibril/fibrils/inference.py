@@ -27,11 +27,21 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 
 
 def predict(
-    network: BayesianNetwork, darkness: NDArray[np.float32], known: NDArray[np.bool_], *, samples: int, seed: int
+    network: BayesianNetwork,
+    darkness: NDArray[np.float32],
+    known: NDArray[np.bool_],
+    *,
+    samples: int,
+    seed: int,
+    anchor: tuple[int, int] = (0, 0),
 ) -> NDArray[np.float32]:
-    """Return the mean and the variance of the sampled probabilities, stacked."""
-    rows, columns = darkness.shape
-    padding = [(0, -size % network.stride) for size in darkness.shape]
+    """
+    Return the mean and the variance of the sampled probabilities, stacked.
+
+    The network's coarse levels are laid out from the ``anchor`` pixel, and the result depends slightly on that.
+    """
+    (rows, columns), (low, left) = darkness.shape, (-place % network.stride for place in anchor)
+    padding = [(low, -(low + rows) % network.stride), (left, -(left + columns) % network.stride)]
     darkness, known = np.pad(darkness, padding), np.pad(known, padding)
     result = np.zeros((2, *darkness.shape), np.float32)
     device = next(network.parameters()).device
@@ -44,7 +54,7 @@ def predict(
             mean, square = network.moments(inputs[0], inputs[1], window, samples, seed).cpu().numpy()
             result[0][inner], result[1][inner] = mean, square - mean * mean
             bar.update()
-    return np.clip(result, 0, 1, out=result)[:, :rows, :columns]
+    return np.clip(result, 0, 1, out=result)[:, low : low + rows, left : left + columns]
 
 
 def _tiles(known: NDArray[np.bool_], network: BayesianNetwork) -> list[tuple[slice, slice, slice]]:

@@ -1,5 +1,6 @@
 """From a user's Map to the working image, the same way for tracing and for training."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _LIMB_BLUR = 6
 _FORESHORTENED = 25
 # On a small picture of the disk, neither margin takes more than this share of the radius.
 _WIDEST_MARGIN = 0.04
+# In arcsec a pixel.
+_UNRESOLVED = 0.4
 
 
 class Prepared(NamedTuple):
@@ -35,6 +38,17 @@ class Prepared(NamedTuple):
     traced: NDArray[np.bool_]
     #: The working pixels that a fibril may pass through, mended ones included.
     open: NDArray[np.bool_]
+
+    @property
+    def coarse_disk(self) -> bool:
+        """Whether this is the disk, or a part of it, in pixels too large to resolve the quiet Sun's mottles."""
+        return self.image.grid.has_pointing and self.image.grid.pixel_size > _UNRESOLVED
+
+    @property
+    def anchor(self) -> tuple[int, int]:
+        """A row and column that move with the Sun when a disk, whose fibrils are marginal, is cut to a submap."""
+        cards = self.image.grid.cards
+        return (math.floor(cards["CRPIX2"]), math.floor(cards["CRPIX1"])) if self.coarse_disk else (0, 0)
 
 
 def prepare_map(smap: GenericMap, *, polarity: str, off_limb: bool = False, name: str = "smap") -> Prepared:

@@ -98,7 +98,9 @@ def trace_fibrils(
 
         network, name = load_network(model, choose_device(device))
         seed = draw_seed(rng)
-        moments = predict(network, working.darkness, working.known, samples=int(samples), seed=seed)
+        moments = predict(
+            network, working.darkness, working.known, samples=int(samples), seed=seed, anchor=prepared.anchor
+        )
         provenance |= {"MODEL": name, "SAMPLES": int(samples), "SEED": seed}
     return assemble(prepared, find_curves(prepared, moments[0], threshold, orientation_fit), moments, provenance)
 

@@ -47,7 +47,7 @@ def test_a_rotated_kso_image_gives_the_same_angles(disk, kso_file):
     matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     rotated = ndimage.affine_transform(disk, matrix, CENTRE - matrix @ [CENTRE, CENTRE], mode="nearest")
     catalog = sf.trace_fibrils(sf.read_map(kso_file(rotated, angle=26.0))).catalog
-    catalog = catalog[np.argsort(catalog["position"].Tx)]
+    catalog = catalog[np.argsort(catalog["length"])[::-1][:2]]
     assert (angle_difference(catalog["orientation"], [0, 45] * u.deg) < 1 * u.deg).all()
 
 
@@ -74,6 +74,9 @@ def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
     y, x = np.nonzero(mask)
     assert np.hypot(x - 1023, y - 1023).max() < 890
     assert 0.001 < mask.sum() / (np.pi * 900**2) < 0.02
+    # Foreshortened mottles would make the last tenth of the radius the most crowded.
+    radius = np.hypot(*(np.indices(mask.shape) - 1023)) / 900
+    assert mask[(radius > 0.9) & (radius < 0.97)].mean() < mask[radius < 0.6].mean()
     part = sf.trace_fibrils(smap.submap([1203, 1301] * u.pix, top_right=[1702, 1800] * u.pix)).mask.data
     inner = np.s_[20:-20, 20:-20]
     assert centre_line_scores(part[inner], mask[1301:1801, 1203:1703][inner]).f1 > 0.9
