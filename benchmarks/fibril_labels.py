@@ -1,4 +1,4 @@
-"""Agreement with the GST labels. The first run trains the paper's network, which takes a quarter of an hour."""
+"""Agreement with the GST labels. The first run trains the paper's network, which takes some twenty minutes."""
 
 from pathlib import Path
 

@@ -7,10 +7,10 @@ from PIL import Image
 from scipy import ndimage
 
 import sunkit_fibril as sf
-from sunkit_fibril.fibrils import training
 from sunkit_fibril.fibrils.dataset import make_frames, split_frames
 from sunkit_fibril.fibrils.metrics import centre_line_scores, thicken
 from sunkit_fibril.fibrils.patches import SIDE, default_batch
+from sunkit_fibril.fibrils.training_run import TrainingRun
 from sunkit_fibril.fibrils.weights import read_model
 
 SCALE = 0.1 * u.arcsec / u.pix
@@ -47,7 +47,7 @@ def test_fine_tuning_without_labels_starts_from_the_shipped_skill(pairs, tmp_pat
 def test_an_interrupted_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch, architecture):
     options = {"architecture": architecture, "width": 2, "steps": 4, "validation": 0}
     sf.train(*pairs, output=tmp_path / "whole", **options)
-    descend, taken = training._Run._descend, []
+    descend, taken = TrainingRun._descend, []
 
     def interrupted_once(run, loss):
         taken.append(run.step)
@@ -55,7 +55,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(pairs, tmp_path, monkeyp
             raise KeyboardInterrupt
         descend(run, loss)
 
-    monkeypatch.setattr(training._Run, "_descend", interrupted_once)
+    monkeypatch.setattr(TrainingRun, "_descend", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         sf.train(*pairs, output=tmp_path / "parts", **options)
     with pytest.raises(FileExistsError, match="other images or options"):
