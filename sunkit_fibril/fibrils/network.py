@@ -76,7 +76,7 @@ class DefaultNetwork(BayesianNetwork):
     reach = 48
     _DROPOUT = 0.25
     # These keep the finest layers and the logits in the processor's cache.
-    _BAND_ROWS = 96
+    _BAND_ROWS = 64
     _SAMPLES_AT_ONCE = 64
 
     def __init__(self, width: int) -> None:

@@ -1,5 +1,6 @@
 """Turn intensity into a local contrast that does not depend on gain, offset or distant pixels."""
 
+import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -21,12 +22,8 @@ def local_darkness(data: NDArray[np.float32], known: NDArray[np.bool_], step: fl
 
     Pixels that are not ``known`` take no part, and get 0. ``step`` is the `intensity_step`.
     """
-    weight = known.astype(np.float32)
-    depth = ndimage.uniform_filter(data * weight, _BACKGROUND, mode="constant")
-    depth /= np.maximum(ndimage.uniform_filter(weight, _BACKGROUND, mode="constant"), 1e-6)
-    depth -= data
-    depth *= weight
-    typical = ndimage.gaussian_filter(_typical_depth(depth, weight), 1.0, mode="nearest")
+    depth = _below_background(np.ascontiguousarray(data, np.float32), np.ascontiguousarray(known))
+    typical = ndimage.gaussian_filter(_typical_depth(depth, known), 1.0, mode="nearest")
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
     typical = np.maximum(typical, max(0.7 * step, _ROUNDING)).astype(np.float32)
     rows, columns = data.shape
@@ -59,10 +56,33 @@ def limb_darkening(
     return (square * mu + linear) * mu + constant
 
 
-def _typical_depth(depth: NDArray[np.float32], weight: NDArray[np.float32]) -> NDArray[np.float32]:
+@numba.njit(nogil=True, cache=True)
+def _below_background(data: NDArray[np.float32], known: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """Return the mean of the known pixels in a box, less its centre. It goes row by row, unlike SciPy's filter."""
+    (rows, columns), half = data.shape, _BACKGROUND // 2
+    depth = np.zeros((rows, columns), np.float32)
+    totals, counts = np.zeros(columns + _BACKGROUND), np.zeros(columns + _BACKGROUND)
+    for row in range(-half, rows):
+        for source, sign in ((row + half, 1), (row - half - 1, -1)):
+            for column in range(columns if 0 <= source < rows else 0):
+                if known[source, column]:
+                    totals[column] += sign * data[source, column]
+                    counts[column] += sign
+        total = count = 0.0
+        for column in range(-half, columns if row >= 0 else 0):
+            # Negative indices wrap round to the zeros at the end.
+            total += totals[column + half] - totals[column - half - 1]
+            count += counts[column + half] - counts[column - half - 1]
+            if row >= 0 and column >= 0 and known[row, column]:
+                depth[row, column] = total / count - data[row, column]
+    return depth
+
+
+def _typical_depth(depth: NDArray[np.float32], known: NDArray[np.bool_]) -> NDArray[np.float32]:
     """Return, a block, the median of the mean absolute depths of the blocks around it."""
     rows, columns = (np.arange(0, size, _BLOCK) for size in depth.shape)
-    total, count = (np.add.reduceat(np.add.reduceat(plane, columns, axis=1), rows) for plane in (np.abs(depth), weight))
+    strips = (np.add.reduceat(plane, columns, axis=1, dtype=np.float32) for plane in (np.abs(depth), known))
+    total, count = (np.add.reduceat(strip, rows) for strip in strips)
     means = np.pad(total / np.where(count > 0, count, np.nan), _REACH, constant_values=np.nan)
     typical = np.empty_like(total)
     for row, windows in enumerate(sliding_window_view(means, (2 * _REACH + 1,) * 2)):

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from sunkit_fibril._threads import spans
+
 # Blurring closes the one-pixel gaps and doubled pixels that the training labels have.
 _BLUR = 0.7
 # A line of probability p blurs to about 0.57 p. A crest goes on down to this share of the threshold.
 _BAND = 0.37
+_STRIP_ROWS = 48
 # The eight neighbours, anticlockwise from the east.
 _ROWS = np.array([0, 1, 1, 1, 0, -1, -1, -1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
@@ -59,7 +62,12 @@ def starts_of(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def find_chains(probability: NDArray[np.float32], threshold: float) -> Paths:
     """Return the crests of ``probability``, as chains of 8-connected pixels."""
-    height = np.pad(ndimage.gaussian_filter(probability, _BLUR, mode="constant", radius=2), 1)
+    height = np.zeros(np.add(probability.shape, 2), np.float32)
+    padded = np.pad(probability, ((2, 2), (0, 0)))
+    # In strips, since SciPy's pass down the columns of a large image misses the cache at every pixel.
+    for rows in spans(len(probability), _STRIP_ROWS):
+        strip = ndimage.gaussian_filter(padded[rows.start : rows.stop + 4], _BLUR, mode="constant", radius=2)
+        height[1:-1, 1:-1][rows] = strip[2:-2]
     band = height > _BAND * threshold
     pixels = np.flatnonzero(band)
     steps = _ROWS * band.shape[1] + _COLUMNS

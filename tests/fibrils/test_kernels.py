@@ -9,6 +9,7 @@ from scipy import ndimage
 from sunkit_fibril._angles import axial, axial_difference, doubled, undoubled
 from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
 from sunkit_fibril.fibrils.linking import link_chains
+from sunkit_fibril.fibrils.normalise import _below_background
 from sunkit_fibril.fibrils.polynomials import fit_y_on_x
 from sunkit_fibril.fibrils.raster import SHORTEST_FIBRIL, draw_paths
 from sunkit_fibril.fibrils.skeleton import Paths, find_chains
@@ -94,3 +95,12 @@ def test_padding_is_told_from_a_noise_free_background():
 )
 def test_only_fine_or_oblong_pixels_are_resampled(sizes, expected):
     assert working_shape((300, 600), np.diag(sizes)) == expected
+
+
+@given(seeds, st.integers(1, 50), st.integers(1, 50))
+def test_the_background_is_the_mean_of_the_known_pixels_in_a_box(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    data, known = rng.random((rows, columns), "f4"), rng.random((rows, columns)) < 0.8
+    total, count = (ndimage.uniform_filter(plane * 1.0, 31, mode="constant") for plane in (data * known, known))
+    expected = np.where(known, total / np.maximum(count, 1e-9) - data, 0)
+    np.testing.assert_allclose(_below_background(data, known), expected, atol=1e-5)
