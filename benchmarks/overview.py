@@ -26,7 +26,8 @@ FRAMES = 10
 STEPS = {
     "images and fibrils": """
         scene = simulate_fibrils(shape=image_shape, rng=71)
-        smap = make_map(scene.image.data, scale=scale)
+        image = scene.image
+        smap = make_map(image.data, scale=scale)
         read_map("set/image/frame.fits")
         tracing = trace_fibrils(scene.image)
         rough = trace_fibrils(smap, method="threshold")

@@ -1,6 +1,7 @@
 """The result file: one versioned multi-extension FITS file of Maps, tables, arrays and attributes."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,7 +75,10 @@ def write_result(
             add(hdu, name)
         for name, array in arrays.items():
             # As an image without coordinates, an array would stop sunpy from opening the file.
-            hdu, description = encode_table(QTable({"value": np.atleast_1d(array)}))
+            rows = np.atleast_1d(array)
+            # Astropy writes long rows element by element.
+            rows = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1]) if rows.ndim > 2 else rows
+            hdu, description = encode_table(QTable({"value": rows}))
             manifest["arrays"][name] = description | {"shape": np.shape(array)}
             add(hdu, name)
         # Last, so that a file which has its manifest has everything.
