@@ -4,23 +4,24 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-# These three match the labels of the GST training frames best: the darkness at which a pixel is half in the
-# thick mask, the softness of that threshold, and the least strength of the mask's skeleton.
-_DARKNESS = 0.5
+# These match the labels of the GST training frames best: the darkness at which a pixel is half in the thick
+# mask, the softness of that threshold, the slope left beyond it, and the least strength of the mask's skeleton.
+_DARKNESS = 0.58
 _SOFTNESS = 0.45
-_STRENGTH = 0.9
-# Ridges wider than about twice this many pixels have no skeleton.
-_EROSIONS = 5
+_SLOPE = 0.12
+_STRENGTH = 1.04
+# The weight of each erosion. Ridges wider than twice their number have no skeleton.
+_EROSIONS = (1.0, 1.0, 1.0, 1.0, 0.6, 0.6)
 
 
 def threshold_skeleton(darkness: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Return the crests of dark ridges: Lantuejoul's grey-level skeleton of the softly thresholded image."""
-    eroded = _blur(np.tanh((darkness - _DARKNESS) / _SOFTNESS))
-    strength = np.zeros_like(eroded)
-    for _ in range(_EROSIONS):
-        strength += eroded
-        eroded = _cross_extreme(eroded, np.float32(1))
-        strength -= _cross_extreme(eroded, np.float32(-1))
+    mask = _blur(np.tanh((darkness - _DARKNESS) / _SOFTNESS) + np.multiply(_SLOPE, darkness.clip(-1, 4)))
+    strength = np.zeros_like(mask)
+    for weight in _EROSIONS:
+        eroded = _cross_extreme(mask, np.float32(1))
+        strength += weight * (mask - _cross_extreme(eroded, np.float32(-1)))
+        mask = eroded
     return strength > _STRENGTH
 
 
