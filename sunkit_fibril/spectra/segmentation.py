@@ -69,6 +69,10 @@ class SpectralSegmentation:
         """The trained SOM, whose `~SpectralSOM.predict` gives other scans these classes."""
         return self._som
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Astropy 7 cannot pickle a spectral WCS that has been used, and these two are quickly made again.
+        return {name: value for name, value in vars(self).items() if name not in ("profiles", "scatter")}
+
     @cached_property
     def labels(self) -> GenericMap:
         """The Map of classes, from 1; 0 where there is no valid spectrum. Its colours follow the lattice."""
