@@ -21,7 +21,7 @@ def stretched_mottles(
     grid, paths = prepared.image.grid, curves.paths
     if not prepared.coarse_disk:
         return np.zeros(len(paths.sizes), bool)
-    step_x, step_y = np.linalg.solve(grid.pixel_matrix, [-curves.tangent.imag, curves.tangent.real])
+    step_x, step_y = curves.pixel_steps(grid.pixel_matrix, across=True)
     across = np.hypot(*surface_steps(grid, paths.xy[:, 0], paths.xy[:, 1], step_x, step_y))
     # This is 1 - mu ** 2 for a fibril along the limb, and 0 for a radial one.
     squeeze = paths.mean(1 - (grid.cards["RSUN_REF"] / 1e6 / grid.cards["RSUN_OBS"] / across) ** 2)

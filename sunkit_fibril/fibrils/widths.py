@@ -19,7 +19,7 @@ def measure_widths(
 ) -> tuple[Floats, Floats]:
     """Return the FWHM in arcsec, and the depth as a share of the background. ``image`` is NaN where unknown."""
     step = working_pixel / 2
-    normal = np.linalg.solve(pixel_matrix, [-curves.tangent.imag, curves.tangent.real]).T
+    normal = curves.pixel_steps(pixel_matrix, across=True).T
     profiles = _mean_profiles(image, curves.paths.xy, np.ascontiguousarray(normal * step), curves.paths.starts)
     sign = -1.0 if bright else 1.0
     width, depth, background = _measure_dips(sign * profiles)
