@@ -8,13 +8,11 @@ import astropy.units as u
 import matplotlib.pyplot as plt
 import numpy as np
 from astropy.visualization.wcsaxes import WCSAxes
-from astropy.wcs.utils import proj_plane_pixel_scales
+from astropy.wcs.utils import proj_plane_pixel_scales, wcs_to_celestial_frame
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.image import AxesImage
-from matplotlib.transforms import Affine2D, Bbox
 from sunpy.map import GenericMap
 from sunpy.visualization import axis_labels_from_ctype
 
@@ -26,9 +24,7 @@ _LEFT, _RIGHT, _BOTTOM, _TOP = 0.9, 1.15, 0.6, 0.4
 _BAR_GAP, _BAR_WIDTH = 0.1, 0.15
 _NARROWEST_PANEL = 0.4
 # A field whose sides are in a smaller ratio than this is stretched to fill its panel.
-_SLIVER = 0.2
-# A Map on another grid is drawn as an image if that misplaces none of it by this many of its pixels.
-_LINEAR_WITHIN = 0.1
+_MIN_SIDE_RATIO = 0.2
 _SKY_LABELS = {"HPLN": "Solar X", "HPLT": "Solar Y"}
 
 
@@ -104,46 +100,17 @@ def show_map(
     if "vmin" in style or "vmax" in style or "norm" in style:
         settings.update(norm=None, vmin=None, vmax=None)
     style = deepcopy(settings) | style
-    data = np.ma.masked_array(smap.data, False if smap.mask is None else smap.mask)
-    as_image = {"origin": "lower", "interpolation": "nearest", "interpolation_stage": "data", **style}
     # sunpy's own test for equal grids passes pointings that are 36 arcsec apart.
     if same_projection(axes, smap):
-        image = axes.imshow(data, **as_image)
-    elif (affine := _affine_to(axes, smap)) is not None:
-        image = _show_transformed(axes, data, affine, **as_image)
+        data = np.ma.masked_array(smap.data, False if smap.mask is None else smap.mask)
+        image = axes.imshow(data, origin="lower", interpolation="nearest", interpolation_stage="data", **style)
     else:
-        image = smap.plot(axes=axes, annotate=False, autoalign="mesh", **style)
+        # Seen from elsewhere, a Map has curved edges or leaves the limb, which only the slower mesh can show.
+        same_view = wcs_to_celestial_frame(axes.wcs).is_equivalent_frame(smap.coordinate_frame)
+        image = smap.plot(axes=axes, annotate=False, autoalign="image" if same_view else "mesh", **style)
     dress_sky_axes(axes, title)
     if bar:
         add_colour_bar(image, axes, with_unit(label or "", smap.unit))
-    return image
-
-
-def _affine_to(axes: WCSAxes, smap: GenericMap) -> Affine2D | None:
-    """Return the transformation from the pixels of a Map to those of a panel, if a linear one is exact enough."""
-    x, y = np.meshgrid(*(np.linspace(-0.5, size - 0.5, 7) for size in smap.data.shape[::-1]))
-    probes = np.column_stack([x.ravel(), y.ravel()])
-    places = (axes.get_transform(smap.wcs) - axes.transData).transform(probes)
-    if not np.isfinite(places).all():
-        return None
-    matrix = np.linalg.lstsq(np.column_stack([probes, np.ones(len(probes))]), places)[0].T
-    affine = Affine2D(np.vstack([matrix, (0, 0, 1)]))
-    pixel = np.sqrt(abs(np.linalg.det(matrix[:, :2])))
-    return affine if np.abs(affine.transform(probes) - places).max() < _LINEAR_WITHIN * pixel else None
-
-
-def _show_transformed(axes: WCSAxes, data: np.ndarray, affine: Affine2D, **style: Any) -> AxesImage:
-    """Draw a shifted, scaled or turned image, in a small part of the time that a mesh of its pixels takes."""
-    limits = style.pop("vmin"), style.pop("vmax")
-    image = AxesImage(axes, transform=affine + axes.transData, **style)
-    image.set_data(data)
-    image.set_clim(*limits)
-    image.autoscale_None()
-    axes.add_image(image)
-    corners = affine.transform(Bbox.from_bounds(-0.5, -0.5, *data.shape[::-1]).corners())
-    image.sticky_edges.x[:], image.sticky_edges.y[:] = np.sort(corners, axis=0)[[0, -1]].T
-    axes.update_datalim(corners)
-    axes.autoscale(enable=None)
     return image
 
 
@@ -175,7 +142,7 @@ def _stretch(axes: WCSAxes, pixel_aspect: float) -> float:
     """Return how much taller than on the sky to draw a field, so that a narrow raster is more than a sliver."""
     columns, rows = np.abs(axes.viewLim.size)
     shape = rows / columns * pixel_aspect
-    sliver = not _SLIVER <= shape <= 1 / _SLIVER
+    sliver = not _MIN_SIDE_RATIO <= shape <= 1 / _MIN_SIDE_RATIO
     return float(np.clip(shape, _NARROWEST_PANEL, 1 / _NARROWEST_PANEL) / shape) if sliver else 1.0
 
 

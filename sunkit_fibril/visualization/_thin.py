@@ -6,6 +6,7 @@ import numpy as np
 from astropy.visualization.wcsaxes import WCSAxes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -15,8 +16,6 @@ from sunkit_fibril._world.maps import missing_pixels
 from sunkit_fibril.fibrils.cleaning.defects import find_fill
 from sunkit_fibril.visualization._axes import dress_sky_axes, same_projection, show_map
 
-# Lines of one colour are drawn as one artist, which is many times faster than a colour for each segment.
-_COLOUR_LEVELS = 90
 _PIXELS_FOR_LIMITS = 100_000
 
 
@@ -74,29 +73,21 @@ def draw_coloured_curves(
     axes: WCSAxes, points: NDArray, labels: NDArray, values: NDArray, colours: ScalarMappable
 ) -> None:
     """Draw as `draw_curves` does, in the colour of each point's value."""
-    joined = np.r_[np.diff(labels) == 0, False][: len(labels)]
-    for colour, starts in _by_colour(np.where(joined, values, np.nan), colours):
-        ends = np.union1d(starts, starts + 1)
-        runs = np.cumsum(~np.isin(ends - 1, starts))
-        draw_curves(axes, points[:, ends], runs, color=colour, solid_capstyle="round")
+    starts = np.flatnonzero((np.diff(labels) == 0) & np.isfinite(values[:-1]))
+    segments = list(points.T[np.add.outer(starts, [0, 1])])
+    lines = LineCollection(
+        segments, colors=colours.to_rgba(values[starts]), linewidths=line_width(axes), capstyle="round"
+    )
+    axes.add_collection(lines, autolim=False)
 
 
 def draw_pixels(axes: WCSAxes, smap: GenericMap, values: NDArray, colours: ScalarMappable) -> None:
     """Draw a dot for each finite one of ``values``, an image on the grid of ``smap``."""
     y, x = np.nonzero(np.isfinite(values))
-    points = to_panel(smap, axes, x, y)
-    style = {"markersize": 1.3 * line_width(axes), "markeredgewidth": 0, "scalex": False, "scaley": False}
-    for colour, index in _by_colour(values[y, x], colours):
-        axes.plot(*points[:, index], "s", color=colour, rasterized=True, **style)
-
-
-def _by_colour(values: NDArray, colours: ScalarMappable) -> list[tuple[Any, NDArray[np.intp]]]:
-    valid = np.flatnonzero(np.isfinite(values))
-    if valid.size == 0:
-        return []
-    shares = np.clip(np.ma.getdata(colours.norm(values[valid])), 0, 1 - 1e-6)
-    levels = (shares * _COLOUR_LEVELS).astype(int)
-    return [(colours.cmap((level + 0.5) / _COLOUR_LEVELS), valid[levels == level]) for level in np.unique(levels)]
+    limits, size = axes.axis(), (1.3 * line_width(axes)) ** 2
+    style = {"marker": "s", "linewidths": 0, "rasterized": True}
+    axes.scatter(*to_panel(smap, axes, x, y), s=size, c=colours.to_rgba(values[y, x]), **style)
+    axes.axis(limits)
 
 
 class PeakImage(AxesImage):

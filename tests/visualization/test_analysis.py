@@ -33,9 +33,9 @@ def test_arrows_turn_with_the_grid():
 def test_sparse_and_dense_shear():
     data = np.full((30, 30), np.nan)
     data[7] = -41
-    (dots,) = plots.plot_shear(uniform(data * u.deg)).axes[0].lines
-    assert set(dots.get_ydata()) == {7}
-    assert dots.get_color() == pytest.approx(SHEAR(49 / 180), abs=0.02)
+    (dots,) = plots.plot_shear(uniform(data * u.deg)).axes[0].collections
+    assert set(dots.get_offsets()[:, 1]) == {7}
+    assert dots.get_facecolor()[0] == pytest.approx(SHEAR(49 / 180), abs=0.02)
     assert plots.plot_shear(uniform(-41 * u.deg)).axes[0].images[0].get_clim() == (-90, 90)
 
 
@@ -47,7 +47,7 @@ def test_petals_have_the_area_of_their_share():
 
 
 def test_lifetimes_and_gaps_in_time():
-    maps = sf.data.simulate_sequence(frames=6, shape=(96, 96), layout="separate", noise=0).maps
+    maps = sf.data.simulate_sequence(frames=6, shape=(96, 96), layout="separate").maps
     maps = [maps[index] for index in (0, 1, 2, 4)]
     tracks = analysis.track_fibrils(maps, method="threshold")
     (curve,) = plot_lifetimes(tracks).axes[0].lines

@@ -22,7 +22,7 @@ def close_figures():
 
 @pytest.fixture(scope="module")
 def scene():
-    return sf.data.simulate_fibrils(shape=(96, 128), layout="separate", texture=0, noise=0)
+    return sf.data.simulate_fibrils(shape=(96, 128), layout="separate", texture=0, noise=0.003)
 
 
 @pytest.fixture(scope="module")
@@ -50,16 +50,14 @@ def test_four_panels_without_pyplot(tracing):
 def test_no_fibrils():
     empty = sf.trace_fibrils(sf.make_map(np.ones((64, 64)), scale=0.1 * PIXEL), method="threshold")
     assert plots.plot_tracing(empty).axes[0].get_title() == "0 fibrils"
-    assert not plots.plot_fibrils(empty, empty.catalog["length"]).axes[0].lines
+    assert not plots.plot_fibrils(empty, empty.catalog["length"]).axes[0].collections[0].get_segments()
 
 
 def test_lines_have_the_colour_of_their_angle(tracing):
     points = tracing.points
-    for line in plots.plot_orientation(tracing).axes[0].lines:
-        angle = points["orientation"][
-            np.argmin(np.abs(points["x"].value - line.get_xdata()[0]) + np.abs(points["y"].value - line.get_ydata()[0]))
-        ]
-        assert line.get_color() == pytest.approx(ORIENTATION(angle.value / 180), abs=0.05)
+    (lines,) = plots.plot_orientation(tracing).axes[0].collections
+    angles = points["orientation"][:-1][np.diff(points["label"]) == 0]
+    assert lines.get_colors() == pytest.approx(ORIENTATION(angles.value / 180), abs=0.05)
 
 
 def test_lines_land_on_another_grid(scene, tracing):
