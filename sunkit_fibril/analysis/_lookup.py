@@ -32,19 +32,13 @@ class Corners:
     @classmethod
     def around(cls, x: NDArray[np.floating], y: NDArray[np.floating], shape: tuple[int, ...]) -> "Corners":
         """Return the corners of columns ``x`` and rows ``y``, along a new first axis. That of a strip joins it."""
-        if np.ndim(x) == 2:
-            each = cls.around(np.ravel(x), np.ravel(y), shape)
-            if len(x) == 1:
-                return each
-            rows, columns = each.rows.reshape(4 * len(x), -1), each.columns.reshape(4 * len(x), -1)
-            # A pixel that is met twice must count as one when errors are propagated.
-            return cls(rows, columns, _pooled(rows * shape[1] + columns, each.weights.reshape(rows.shape)))
+        corners = (4 * len(np.atleast_2d(x)), np.shape(x)[-1])
         inside, pixels, shares = _inside(x, y, shape), [], []
         for position, length, upper in ((y, shape[0], [0, 0, 1, 1]), (x, shape[1], [0, 1, 0, 1])):
             low, share = np.divmod(np.clip(np.where(inside, position, 0), 0, length - 1), 1)
             pixels.append(np.minimum(np.add.outer(upper, low.astype(np.intp)), length - 1))
             shares.append(np.array([1 - share, share])[upper])
-        return cls(pixels[0], pixels[1], shares[0] * shares[1] * inside)
+        return cls(*(each.reshape(corners) for each in (*pixels, shares[0] * shares[1] * inside)))
 
     @classmethod
     def within(
@@ -97,7 +91,17 @@ class Corners:
             return (self._mean_angles(values * unit.to(u.deg), smap) * u.deg).to(unit)
         if interpolation == "auto" and not holds_classes(smap):
             return self.linear(values) * unit
-        return Corners(self.rows, self.columns, _pooled(values, self.weights)).nearest(values) * unit
+        return self.pooled(values).nearest(values) * unit
+
+    def pooled(self, keys: NDArray[Any]) -> "Corners":
+        """Return corners in which, for each point, the weights of equal ``keys`` have moved to the first of them."""
+        order = np.argsort(keys, axis=0, kind="stable")
+        ranked, places = np.take_along_axis(keys, order, axis=0), np.arange(len(keys))[:, np.newaxis]
+        firsts = np.maximum.accumulate(np.where(ranked != np.roll(ranked, 1, axis=0), places, 0), axis=0)
+        weights = np.zeros(keys.shape)
+        targets = np.take_along_axis(order, firsts, axis=0), np.arange(keys.shape[1])
+        np.add.at(weights, targets, np.take_along_axis(self.weights, order, axis=0))
+        return Corners(self.rows, self.columns, weights)
 
     def _mean_angles(self, degrees: NDArray[np.float64], smap: GenericMap) -> NDArray[np.floating]:
         if (kind := kind_of(smap)).axial:
@@ -117,17 +121,6 @@ def require_inside(x: NDArray, y: NDArray, shape: tuple[int, ...], *, name: str,
     if inside.size and not inside.any():
         raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
     return inside
-
-
-def _pooled(keys: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Within each column, move the ``weights`` of equal ``keys`` to the first of them."""
-    order = np.argsort(keys, axis=0, kind="stable")
-    ranked, places = np.take_along_axis(keys, order, axis=0), np.arange(len(keys))[:, np.newaxis]
-    firsts = np.maximum.accumulate(np.where(ranked != np.roll(ranked, 1, axis=0), places, 0), axis=0)
-    pooled = np.zeros(weights.shape)
-    targets = np.take_along_axis(order, firsts, axis=0), np.arange(keys.shape[1])
-    np.add.at(pooled, targets, np.take_along_axis(weights, order, axis=0))
-    return pooled
 
 
 def holds_classes(smap: GenericMap) -> bool:

@@ -67,13 +67,7 @@ def write_centre_lines(tracing: FibrilTracing, path: str | os.PathLike[str], *, 
         table["orientation"].info.description = "Counter-clockwise from the x axis"
     cards = {key: value if isinstance(value, str) else float(value) for key, value in grid.cards.items()}
     table.meta = {"creator": f"sunkit_fibril {__version__}", "has_pointing": grid.has_pointing, "wcs": cards}
+    if form == "fits":
+        table.meta = {"CREATOR": table.meta["creator"], "POINTING": grid.has_pointing} | cards
     with atomic_write(path, overwrite=overwrite) as temporary:
-        if form == "fits":
-            table.meta = {"CREATOR": table.meta["creator"], "POINTING": grid.has_pointing} | cards
-            table.write(temporary, format=form)
-            return
-        row = (" " if form == "ascii.ecsv" else ",").join(["%d"] + ["%.5f"] * (len(_DESCRIPTIONS) - 1)) + "\n"
-        with temporary.open("w", encoding="utf-8", newline="") as file:
-            # astropy writes the header; it would take longer over the rows than the tracing took.
-            table[:0].write(file, format=form)
-            file.writelines(row % values for values in table.as_array().tolist())
+        table.write(temporary, format=form)

@@ -1,12 +1,10 @@
 """An orientation at every pixel, interpolated between fibrils."""
 
-from collections.abc import Callable
-
 import astropy.units as u
 import numpy as np
 from matplotlib.colors import Normalize
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import signal
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.angles import doubled, undoubled
@@ -16,16 +14,15 @@ from sunkit_fibril._world.align import align_map
 from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._fourier import Spectra, filter_columns, for_strips, transform_rows
 from sunkit_fibril.analysis._lookup import degrees_of
 
 __all__ = ["dense_orientation"]
 
 _SMOOTHING_ARCSEC, _SMOOTHING_PIXELS = 0.5, 3
 # In smoothing lengths: how far the weight of a fibril extends, and the distance at which the confidence is halved.
-_REACH, _TRUSTED = 20, 3
+_REACH, _HALF_CONFIDENCE = 20, 3
 # Neighbouring fibrils differ by this many degrees anyway, so a smaller error earns no more weight.
-_SCATTER = 3.0
+_SCATTER_DEGREES = 3.0
 
 
 @accepts_planes
@@ -68,34 +65,24 @@ def dense_orientation(
         length = max(_SMOOTHING_ARCSEC, _SMOOTHING_PIXELS * grid.pixel_size)
     elif (length := positive_value(smoothing, u.arcsec, "smoothing")) < grid.pixel_size / 2:
         raise ValueError(f"smoothing is {smoothing}, under half a pixel of {grid.pixel_size:.3g} arcsec; give more.")
-    errors = None
+    where = np.isfinite(angles)
+    weights = _pixel_lengths(angles[where], grid) / length
     if error is not None:
         errors = degrees_of(align_map(error, orientation, order=0, name="error", target_name="orientation"), "error")
+        weights *= np.nan_to_num(1 / (1 + (errors[where] / _SCATTER_DEGREES) ** 2))
+    kernel, radius = _kernel(grid, length), radial_distance(grid)
 
-    def weighted_vectors(rows: slice) -> NDArray[np.float64]:
-        where = np.isfinite(angles[rows])
-        values = angles[rows][where]
-        weights = _pixel_lengths(values, grid) / length
-        if errors is not None:
-            weights *= np.nan_to_num(1 / (1 + (errors[rows][where] / _SCATTER) ** 2))
-        vectors, images = weights * doubled(values.astype(float)), np.zeros((3, *where.shape))
-        images[:, where] = weights, vectors.real, vectors.imag
-        return images
+    def spread(values: NDArray[np.float64]) -> NDArray[np.float32]:
+        image = np.zeros(grid.shape)
+        image[where] = values
+        return signal.fftconvolve(image, kernel, "same").astype(np.float32)
 
-    kernel = _kernel(grid, length)
-    spectra, width = _convolve(weighted_vectors, grid.shape, kernel)
-    least_weight, radius = 1e-4 * kernel[kernel > 0].min(), radial_distance(grid)
-    dense, confidence = np.empty(grid.shape, np.float32), np.empty(grid.shape, np.float32)
-
-    def average(rows: slice) -> None:
-        total, cosines, sines = fft.irfft(spectra[:, rows], width)[..., : grid.shape[1]].astype(np.float32)
-        total[(total <= least_weight) | (False if radius is None else radius[rows] > 1)] = np.nan
-        mean = (cosines + 1j * sines) * (1 / total)
-        # The total weight of a long, straight fibril at a distance d is 4/3 / (1 + d**2)**2.
-        nearness = total / (total + 4 / 3 / (1 + _TRUSTED**2) ** 2)
-        dense[rows], confidence[rows] = undoubled(mean), np.fmax(np.minimum(np.abs(mean), 1) * nearness, 0)
-
-    for_strips(average, grid.shape[0], width)
+    vectors, total = weights * doubled(angles[where].astype(float)), spread(weights)
+    total[(total <= 1e-4 * kernel[kernel > 0].min()) | (False if radius is None else radius > 1)] = np.nan
+    mean = (spread(vectors.real) + 1j * spread(vectors.imag)) * (1 / total)
+    # The total weight of a long, straight fibril at a distance d is 4/3 / (1 + d**2)**2.
+    nearness = total / (total + 4 / 3 / (1 + _HALF_CONFIDENCE**2) ** 2)
+    dense, confidence = undoubled(mean), np.fmax(np.minimum(np.abs(mean), 1) * nearness, 0)
     provenance = {"SMOOTH": length, "WEIGHTED": error is not None}
     return (
         grid.to_map(
@@ -124,17 +111,3 @@ def _kernel(grid: SkyGrid, length: float) -> NDArray[np.float64]:
     y, x = np.mgrid[-rows : rows + 1, -columns : columns + 1]
     squared = (np.tensordot(grid.pixel_matrix / length, [x, y], axes=1) ** 2).sum(axis=0)
     return np.where(squared <= _REACH**2, (1 + squared) ** -2.5, 0)
-
-
-def _convolve(
-    read: Callable[[slice], NDArray[np.float64]], shape: tuple[int, int], kernel: NDArray[np.float64]
-) -> tuple[Spectra, int]:
-    """Convolve the images whose rows ``read`` gives. Return the transforms of their rows, and the padded width."""
-    margins = np.array(kernel.shape) // 2
-    height, width = (fft.next_fast_len(int(size), real=True) for size in np.maximum(shape + margins, kernel.shape))
-    # The middle of the kernel goes to the first pixel, so that the result is not shifted.
-    kernel_rows = fft.rfft(np.roll(np.pad(kernel, [(0, 0), (0, width - kernel.shape[1])]), -margins[1], axis=1))
-    shift = np.exp(2j * np.pi * margins[0] * fft.fftfreq(height))[:, np.newaxis]
-    spectra = transform_rows(read, shape[0], width)
-    filter_columns(spectra, lambda part: fft.fft(kernel_rows[:, part], height, axis=0) * shift, height, out=spectra)
-    return spectra, width

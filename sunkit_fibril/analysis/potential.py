@@ -13,21 +13,18 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._fourier import filter_columns, for_strips, transform_rows
 from sunkit_fibril.analysis._lookup import gauss_per_unit
 
 __all__ = ["potential_field"]
 
 # Heliocentric degrees from the middle of a patch to its corners, beyond which a plane is no model of it.
-_WIDEST = 20
+_MAX_EXTENT = 20
 # At this height, in pixels, the field of one pixel is smooth enough to sample without aliasing.
 _SMOOTH_HEIGHT = 3
-# Smaller exponentials are negligible, and arithmetic on numbers near underflow is slow.
-_LEAST_EXPONENT = -40
 
 
 @dataclass(frozen=True)
-class _Plane:
+class _TangentPlane:
     """The plane that touches the Sun at a patch, in arcsec along west, north and the line of sight."""
 
     normal: NDArray[np.float64]
@@ -97,7 +94,7 @@ def potential_field(
     return b_west, b_north
 
 
-def _tangent_plane(grid: SkyGrid, max_angle: float) -> _Plane:
+def _tangent_plane(grid: SkyGrid, max_angle: float) -> _TangentPlane:
     if not grid.has_pointing:
         raise ValueError(
             "b_los has no pointing, so its inclination to the line of sight is unknown. "
@@ -114,16 +111,16 @@ def _tangent_plane(grid: SkyGrid, max_angle: float) -> _Plane:
             f"b_los is {slant:.0f} deg from disk centre, over max_angle = {max_angle:g} deg: there the line-of-sight "
             "field no longer fixes the potential field. Use a day nearer the central meridian, or a vector magnetogram."
         )
-    if np.abs(disk).max() >= 1 or (normals @ normals[0]).min() < np.cos(np.radians(_WIDEST)):
+    if np.abs(disk).max() >= 1 or (normals @ normals[0]).min() < np.cos(np.radians(_MAX_EXTENT)):
         raise ValueError(
-            f"b_los reaches more than {_WIDEST} deg over the Sun from its middle, too far to treat it as flat. "
+            f"b_los reaches more than {_MAX_EXTENT} deg over the Sun from its middle, too far to treat it as flat. "
             "Cut out the active region with b_los.submap(...)."
         )
     depths = -normals[0, :2] @ grid.pixel_matrix / normals[0, 2]
-    return _Plane(normals[0], np.vstack([grid.pixel_matrix, depths]).T)
+    return _TangentPlane(normals[0], np.vstack([grid.pixel_matrix, depths]).T)
 
 
-def _transverse(field: NDArray[np.float32], plane: _Plane, height: float) -> NDArray[np.float32]:
+def _transverse(field: NDArray[np.float32], plane: _TangentPlane, height: float) -> NDArray[np.float32]:
     """
     Return the west and north components at ``height``.
 
@@ -134,22 +131,10 @@ def _transverse(field: NDArray[np.float32], plane: _Plane, height: float) -> NDA
     tall, wide = (fft.next_fast_len(2 * length, real=True) for length in field.shape)
     near = height / plane.normal[2]
     far = near + _SMOOTH_HEIGHT * np.linalg.norm(plane.steps, axis=1).max() / plane.normal[2]
-    x, y = fft.fftfreq(wide, 1 / wide), fft.fftfreq(tall, 1 / tall)
-    along_row, up_column = fft.rfftfreq(wide), fft.fftfreq(tall)
-    kernels = transform_rows(lambda strip: _long_range(x, y[strip], plane, far), tall, wide)
-
-    def transfer(strip: slice) -> NDArray[np.complex64]:
-        return fft.fft(kernels[..., strip], axis=1) + _short_range(along_row[strip], up_column, plane, near, far)
-
-    spectra = kernels[:, :rows]
-    filter_columns(transform_rows(field.__getitem__, rows, wide), transfer, tall, out=spectra)
-    components = np.empty((2, rows, columns), np.float32)
-
-    def restore(strip: slice) -> None:
-        components[:, strip] = fft.irfft(spectra[:, strip], wide)[..., :columns]
-
-    for_strips(restore, rows, wide)
-    return components
+    transfer = fft.rfft2(_long_range(fft.fftfreq(wide, 1 / wide), fft.fftfreq(tall, 1 / tall), plane, far))
+    transfer += _short_range(fft.rfftfreq(wide), fft.fftfreq(tall), plane, near, far)
+    transfer *= fft.rfft2(field, (tall, wide))
+    return fft.irfft2(transfer, (tall, wide))[:, :rows, :columns].copy()
 
 
 def _on_grid(along_row: NDArray, up_column: NDArray, steps: NDArray) -> NDArray[np.float32]:
@@ -160,26 +145,18 @@ def _on_grid(along_row: NDArray, up_column: NDArray, steps: NDArray) -> NDArray[
     return first[:, np.newaxis, :] + second[:, :, np.newaxis]
 
 
-def _short_range(along_row: NDArray, up_column: NDArray, plane: _Plane, near: float, far: float) -> NDArray:
+def _short_range(along_row: NDArray, up_column: NDArray, plane: _TangentPlane, near: float, far: float) -> NDArray:
     """Return the transfer functions to the transverse field at ``near``, less those to the field at ``far``."""
     wave = _on_grid(along_row, up_column, 2 * np.pi * np.linalg.pinv(plane.steps).T)
     # A mode exp(i k.r - |k| z) of the potential has its field along this vector.
-    along = np.empty(wave.shape, np.complex64)
-    along.real, along.imag = np.multiply.outer(plane.normal.astype(np.float32), np.sqrt((wave**2).sum(axis=0))), -wave
+    along = np.multiply.outer(plane.normal.astype(np.float32), np.linalg.norm(wave, axis=0)) - 1j * wave
     line_of_sight = along[2]
-    decay = (_exp(-float(near) * line_of_sight) if near else 1) - _exp(-float(far) * line_of_sight)
+    decay = np.exp(-float(near) * line_of_sight) - np.exp(-float(far) * line_of_sight)
     line_of_sight[line_of_sight.real == 0] = 1
     return along[:2] * (decay / line_of_sight)
 
 
-def _exp(power: NDArray[np.complex64]) -> NDArray[np.complex64]:
-    """Return the exponential from real functions, which NumPy computes several times faster."""
-    size, result = np.exp(np.maximum(power.real, _LEAST_EXPONENT)), np.empty_like(power)
-    result.real, result.imag = size * np.cos(power.imag), size * np.sin(power.imag)
-    return result
-
-
-def _long_range(x: NDArray, y: NDArray, plane: _Plane, far: float) -> NDArray[np.float32]:
+def _long_range(x: NDArray, y: NDArray, plane: _TangentPlane, far: float) -> NDArray[np.float32]:
     """
     Return the transverse field ``x`` columns and ``y`` rows from one pixel, and ``far`` along the line of sight.
 

@@ -6,11 +6,8 @@ import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.table import QTable
-from matplotlib.colors import Normalize
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.angles import axial_difference, axial_direction
-from sunkit_fibril._utils.colours import SHEAR
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import SkyGrid
@@ -20,6 +17,7 @@ from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril.analysis._lookup import degrees_of
 from sunkit_fibril.analysis._points import group_means, pixels_of, points_of
 from sunkit_fibril.analysis.sampling import sample_map
+from sunkit_fibril.analysis.shear import deviation_map
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.result_table import ResultTable
 
@@ -61,13 +59,10 @@ def radial_deviation(tracing: FibrilTracing | GenericMap, center: SkyCoord) -> G
     y, x = np.nonzero(np.isfinite(angles))
     centre = _centre_on(grid, center)
     radii = grid.to_sky(x, y) - centre
-    deviation = axial_difference(angles[y, x], axial_direction(radii.real, radii.imag)).astype(angles.dtype)
-    # Narrowing to float32 can round up to the excluded end. At the centre itself there is no radius.
-    angles[y, x] = np.where(np.abs(radii) < grid.pixel_size / 2, np.nan, np.where(deviation == -90, 90, deviation))
+    # At the centre itself there is no radius.
+    radii[np.abs(radii) < grid.pixel_size / 2] = np.nan
     provenance = {"CENTERX": centre.real, "CENTERY": centre.imag}
-    return grid.to_map(
-        angles, name="Radial deviation", unit=u.deg, cmap=SHEAR, norm=Normalize(-90, 90), provenance=provenance
-    )
+    return deviation_map(angles, radii, grid, name="Radial deviation", provenance=provenance)
 
 
 def order_outwards(tracing: FibrilTracing, center: SkyCoord) -> FibrilTracing:

@@ -125,7 +125,9 @@ def sample_cube(
     uncertainty = None
     if spectra.has_uncertainty:
         errors = _corner_spectra(spectra, corners, spectra.read_uncertainty(corners.box[0]))
-        shares = np.array([corners.shares(plane) for plane in values])
+        # A pixel that a strip meets twice counts as one, because its error is the same both times.
+        pooled = corners.pooled(corners.rows * spectra.grid.shape[1] + corners.columns)
+        shares = np.array([pooled.shares(plane) for plane in values])
         uncertainty = StdDevUncertainty(np.linalg.norm(np.where(shares == 0, 0, shares * errors), axis=1).T)
     distances = points["distance"].to_value(u.arcsec).astype(float)
     wcs = distance_wavelength_wcs(distances, spectra.wavelengths, in_air=spectra.in_air, rest=spectra.rest_wavelength)

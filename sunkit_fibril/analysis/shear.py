@@ -1,17 +1,20 @@
 """The angle between fibrils and the transverse magnetic field."""
 
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 from matplotlib.colors import Normalize
+from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.angles import axial_difference, axial_direction
 from sunkit_fibril._utils.colours import SHEAR
 from sunkit_fibril._utils.validation import positive_value
-from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._field import transverse_field
 from sunkit_fibril.analysis._lookup import degrees_of
+from sunkit_fibril.analysis._transverse_field import transverse_field
 
 __all__ = ["shear_angle", "shear_error"]
 
@@ -57,13 +60,17 @@ def shear_angle(
     angles = degrees_of(orientation, "orientation")
     where = np.isfinite(angles)
     field = transverse_field(b_west, b_north, orientation, where, min_field=min_field, target_name="orientation")
-    shear = axial_difference(angles[where], axial_direction(field.vectors.real, field.vectors.imag))
+    grid = SkyGrid.from_map(orientation, name="orientation")
+    return deviation_map(angles, field.vectors, grid, name="Shear", provenance={"MINFIELD": field.threshold})
+
+
+def deviation_map(angles: NDArray[np.floating], vectors: Positions, grid: SkyGrid, **description: Any) -> GenericMap:
+    """Return the Map of ``angles`` minus the directions of ``vectors``, of which there is one for each finite angle."""
+    where = np.isfinite(angles)
+    deviation = axial_difference(angles[where], axial_direction(vectors.real, vectors.imag)).astype(angles.dtype)
     # Narrowing to float32 can round up to the excluded end.
-    shear = shear.astype(angles.dtype)
-    angles[where] = np.where(shear == -90, 90, shear)
-    return SkyGrid.from_map(orientation, name="orientation").to_map(
-        angles, name="Shear", unit=u.deg, cmap=SHEAR, norm=Normalize(-90, 90), provenance={"MINFIELD": field.threshold}
-    )
+    angles[where] = np.where(deviation == -90, 90, deviation)
+    return grid.to_map(angles, unit=u.deg, cmap=SHEAR, norm=Normalize(-90, 90), **description)
 
 
 @accepts_planes

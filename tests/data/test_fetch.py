@@ -14,12 +14,12 @@ NAME = "folder/sample.bin"
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """The upstream copy of the only sample, on a loopback server."""
-    upstream = tmp_path / "upstream.bin"
+    upstream = tmp_path / "sample.bin"
     upstream.write_bytes(CONTENT)
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}/{upstream.name}"
-    monkeypatch.setattr(_fetch, "SAMPLES", {NAME: (url, hashlib.sha256(CONTENT).hexdigest())})
+    monkeypatch.setattr(_fetch, "SOURCES", {"folder": f"http://127.0.0.1:{server.server_port}"})
+    monkeypatch.setattr(_fetch, "SAMPLES", {NAME: hashlib.sha256(CONTENT).hexdigest()})
     monkeypatch.setattr(_fetch.pooch, "os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("SUNKIT_FIBRIL_DATA", raising=False)

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.interpolate import CubicHermiteSpline
 
 from sunkit_fibril.data.simulate.grounds import field_shape
 from sunkit_fibril.data.simulate.layers import FIELD_CELL, Positions, Style, grow_layer
@@ -24,7 +26,7 @@ CANOPY = (
     (Style((3, 8), (20, 50), (0.6, 1.3), crowding=0.03, gap=1.0, bend=0.3, ripple=0.15, taper=0.12), 0.8),
 )
 #: Bright threads and bands, which make the background of a canopy as streaked as the real one.
-UNDERGROWTH = (
+BRIGHT_STREAKS = (
     (Style((2, 6), (8, 40), (0.4, 1.6), crowding=3, gap=0.3, scatter=0.08, taper=0.5), 0.0),
     (Style((8, 30), (5, 14), (1, 4), crowding=1, gap=0.3, scatter=0.08, taper=0.5), 0.0),
 )
@@ -121,13 +123,14 @@ def along_field(region: Region, size: complex, width: float, rng: np.random.Gene
     swing = np.abs(np.diff(paths, axis=1, append=paths[:, -1:]) / step - directions)
     allowed &= np.logical_and.accumulate(swing < step / (8 * width), axis=1)
     allowed &= np.arange(paths.shape[1]) * step < width * rng.uniform(_SHORTEST + 2, _LONGEST, (trials, 1))
-    ground = _Ground(size, width, _CROWDED_GAP, margin=0)
+    space = _FreeSpace(size, width, _CROWDED_GAP, margin=0)
     curves = []
     for path, direction, usable in zip(paths, directions, allowed, strict=True):
-        run = _longest_run(usable & ground.is_free(path))
+        run = _longest_run(usable & space.is_free(path))
         if (run.stop - run.start - 1) * step >= _SHORTEST * width:
-            curves.append(_refine(path[run], direction[run] * step, stride))
-            ground.occupy(path[run])
+            spline = CubicHermiteSpline(np.arange(len(path)), path, direction * step)
+            curves.append(spline(np.arange(run.start, run.stop - 1, 1 / stride)))
+            space.occupy(path[run])
     return curves
 
 
@@ -156,16 +159,16 @@ def in_layers(
 
 def apart(size: complex, width: float, rng: np.random.Generator) -> list[Positions]:
     """Fill the field with lines, arcs, S-curves and hooks at all angles, clear of each other and of the edge."""
-    ground = _Ground(size, width, _SEPARATE_GAP, margin=2.5)
+    space = _FreeSpace(size, width, _SEPARATE_GAP, margin=2.5)
     curves = []
     for _ in range(int(size.real * size.imag / width**2 / 50) + 1):
         shape = _random_shape(rng) * width
         # Each shape gets many places to try, or those that are hard to fit would be rare.
         places = shape + _scatter(size, 40, rng)[:, np.newaxis]
-        fits = np.flatnonzero(ground.is_free(places[:, ::2]).all(axis=1))
+        fits = np.flatnonzero(space.is_free(places[:, ::2]).all(axis=1))
         if fits.size:
             curves.append(places[fits[0]])
-            ground.occupy(curves[-1][::4])
+            space.occupy(curves[-1][::4])
     return curves
 
 
@@ -185,22 +188,11 @@ def _scatter(size: complex, count: int, rng: np.random.Generator) -> Positions:
 
 
 def _longest_run(flags: NDArray[np.bool_]) -> slice:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    if edges.size == 0:
-        return slice(0, 0)
-    longest = 2 * np.argmax(edges[1::2] - edges[::2])
-    return slice(edges[longest], edges[longest + 1])
+    runs = [run for (run,) in ndimage.find_objects(ndimage.label(flags)[0])]
+    return max(runs, key=lambda run: run.stop - run.start, default=slice(0, 0))
 
 
-def _refine(nodes: Positions, steps: Positions, factor: int) -> Positions:
-    """Put ``factor`` points in each step, on the cubic that keeps the nodes' directions."""
-    t = np.arange(factor)[np.newaxis] / factor
-    start, end, leaving, arriving = (part[:, np.newaxis] for part in (nodes[:-1], nodes[1:], steps[:-1], steps[1:]))
-    points = start + (end - start) * t**2 * (3 - 2 * t) + leaving * t * (1 - t) ** 2 - arriving * t**2 * (1 - t)
-    return points.ravel()
-
-
-class _Ground:
+class _FreeSpace:
     """The parts of the field where another fibril may still go."""
 
     def __init__(self, size: complex, width: float, gap: float, *, margin: float) -> None:

@@ -21,8 +21,8 @@ from sunkit_fibril._utils.rng import Rng
 from sunkit_fibril._utils.validation import positive_value, to_value
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.data.simulate.layouts import (
+    BRIGHT_STREAKS,
     CANOPY,
-    UNDERGROWTH,
     Fibril,
     Region,
     along_field,
@@ -279,7 +279,7 @@ def _lay_out(
     """Return the fibrils of a scene, and the streaks of its background."""
     if layout == "canopy":
         fibrils = in_layers(CANOPY, region, size, width, contrast, rng)[:count]
-        streaks = in_layers(UNDERGROWTH, region, size, width, -np.copysign(1.5 * texture, contrast), rng)
+        streaks = in_layers(BRIGHT_STREAKS, region, size, width, -np.copysign(1.5 * texture, contrast), rng)
         return tuple(fibrils), tuple(streaks)
     curves = apart(size, width, rng) if layout == "separate" else along_field(region, size, width, rng)
     return tuple(

@@ -11,17 +11,20 @@ _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 # Structure larger than this is taken to be solar, unless it is within a few pixels.
 _LONGEST_ARCSEC, _ALWAYS_PIXELS = 6.5, 4
 # When the lag doubles, the scatter of a smooth field grows fourfold, and that of noise stays the same.
-_PLATEAU, _SHOULDER = 1.25, 2.8
+_PLATEAU_GROWTH, _MAX_GROWTH = 1.25, 2.8
 # Linear interpolation leaves only rounding errors at short lags. They are below this share of the median strength.
 _ROUNDING = 0.01
-# The 99th percentile of the strength of pure noise is 2.6 times its median. Well above that, there are sources.
-_PEAKED = 3.5
-# The scatter of a few sources also stops growing, at lags near their spacing. So with sources, more lags must fit.
-_LAGS_IN_A_ROW, _LAGS_IN_A_ROW_OF_SOURCES = 6, 14
+# The scatter of a few sources also stops growing, at lags near their spacing. So this many lags must fit in a row.
+_LAGS_IN_A_ROW = 14
 # The lower quartile ignores compact sources. This is its value for the length of a vector of unit Gaussian noise.
 _QUARTILE = np.sqrt(-2 * np.log(0.75))
 # Where there is only noise, reversing neighbours to agree leaves this share of its scatter.
 _LEFT_BY_REVERSING = 0.63
+
+
+def agreeing(vectors: NDArray[np.complexfloating], reference: NDArray[np.complexfloating]) -> NDArray[np.complex128]:
+    """Reverse the vectors that point against ``reference``, so that the 180 deg ambiguity has no effect."""
+    return np.where((vectors * reference.conj()).real < 0, -vectors, vectors)
 
 
 def longest_lag(pixel_size: float) -> int:
@@ -34,10 +37,8 @@ def field_noise(field: NDArray[np.complexfloating], longest: int) -> float:
     strengths = np.abs(field[np.isfinite(field)])
     if strengths.size == 0:
         return 0.0
-    median, strong = np.percentile(strengths, [50, 99])
-    columns = np.isfinite(field).any(axis=0).sum()
-    fitting = columns / (_LAGS_IN_A_ROW_OF_SOURCES if strong > _PEAKED * median else _LAGS_IN_A_ROW)
-    scatter = _first_plateau(field, min(longest / 2, fitting), least=_ROUNDING * median)
+    fitting = np.isfinite(field).any(axis=0).sum() / _LAGS_IN_A_ROW
+    scatter = _first_plateau(field, min(longest / 2, fitting), least=_ROUNDING * float(np.median(strengths)))
     # The share of the pixels that hold only noise follows from how many are very weak.
     only_noise = min(np.mean(strengths < scatter) / (1 - np.exp(-(_LEFT_BY_REVERSING**2) / 2)), 1)
     return float(scatter / (1 - only_noise * (1 - _LEFT_BY_REVERSING)))
@@ -57,9 +58,9 @@ def _first_plateau(field: NDArray[np.complexfloating], last_lag: float, *, least
     for lag, following in pairwise(_LAGS):
         if lag > last_lag or growth(lag) == 0:
             break
-        if growth(lag) < _PLATEAU:
+        if growth(lag) < _PLATEAU_GROWTH:
             return scatter(round(1.5 * lag))
-        if growth(lag) < min(_SHOULDER, growth(following)):
+        if growth(lag) < min(_MAX_GROWTH, growth(following)):
             return scatter(lag)
     return scatter(1)
 
@@ -67,8 +68,6 @@ def _first_plateau(field: NDArray[np.complexfloating], last_lag: float, *, least
 def _scatter(field: NDArray[np.complexfloating], lag: int) -> float:
     count = max(field.shape[1] - 2 * lag, 0)
     left, middle, right = (field[:, start : start + count] for start in (0, lag, 2 * lag))
-    # A neighbour that points against the middle is reversed, so that the 180 deg ambiguity has no effect.
-    sides = sum(side * np.where((side * middle.conj()).real < 0, -1, 1) for side in (left, right))
-    differences = np.abs(sides - 2 * middle) / np.sqrt(6)
+    differences = np.abs(agreeing(left, middle) + agreeing(right, middle) - 2 * middle) / np.sqrt(6)
     differences = differences[np.isfinite(differences)]
     return float(np.percentile(differences, 25) / _QUARTILE) if differences.size else 0.0

@@ -8,18 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.align import align_map, column_step, require_same_view
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit, require_inside
-from sunkit_fibril.analysis._noise import field_noise, longest_lag
+from sunkit_fibril.analysis._magnetogram_noise import agreeing, field_noise, longest_lag
 
 # By default the field must exceed a multiple of its noise, a share of its 99th percentile, and a floor in gauss.
 _NOISE_MULTIPLE, _SHARE_OF_STRONG, _WEAKEST = 3, 0.01, 0.1
 _PIXELS_FOR_NOISE, _LEAST_MARGIN = 30_000, 8
-_POINTS_AT_A_TIME = 16_384
 
 
 @dataclass(frozen=True)
@@ -56,14 +54,9 @@ def transverse_field(
     def read(index: Any) -> NDArray[np.complex128]:
         return values_of(b_west, index).astype(float) * scales[0] + 1j * scales[1] * values_of(b_north, index)
 
-    def interpolate(part: slice) -> NDArray[np.complex128]:
-        corners = Corners.around(x[part], y[part], b_west.data.shape)
-        around = read((corners.rows, corners.columns))
-        # Where the 180 deg ambiguity flips neighbouring pixels, their plain average would be a weak, random vector.
-        around *= np.where((around * corners.nearest(around).conj()).real < 0, -1, 1)
-        return corners.linear(around)
-
-    vectors = np.concatenate(thread_map(interpolate, spans(x.size, _POINTS_AT_A_TIME)))
+    corners = Corners.around(x, y, b_west.data.shape)
+    around = read((corners.rows, corners.columns))
+    vectors = corners.linear(agreeing(around, corners.nearest(around)))
 
     # A margin lets a few fibrils still measure the noise.
     longest = longest_lag(column_step(b_west, "b_west"))
