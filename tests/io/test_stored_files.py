@@ -1,7 +1,8 @@
 """
-Files in version 1 of each format must always open whole.
+What users stored with an earlier release must always open whole.
 
-Those in ``version_1`` were written by commit 6e5abef from simulated data, and must never be written again.
+Each folder holds files that one commit wrote from simulated data: 6e5abef for ``version_1``, and 3132a4c for
+``version_2``, where the kinds that were new are in their own version 1. They must never be written again.
 ``expected.json`` holds the `figures` of every part of each result, taken before it was written.
 """
 
@@ -20,16 +21,28 @@ from sunpy.map import GenericMap
 import sunkit_fibril as sf
 from sunkit_fibril.fibrils.network.weights import read_model
 
-FOLDER = Path(__file__).parent / "version_1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
+HERE = Path(__file__).parent
+EXPECTED = {name: json.loads((HERE / name / "expected.json").read_text("utf-8")) for name in ("version_1", "version_2")}
 READERS = {
     "tracing": sf.FibrilTracing,
+    "edited_tracing": sf.FibrilTracing,
+    "scan_tracing": sf.FibrilTracing,
     "line_fit": sf.LineFit,
+    "reversal_fit": sf.ReversalFit,
+    "cloud_fit": sf.CloudFit,
     "measures": sf.LineMeasures,
+    "quick_look": sf.QuickLook,
     "segmentation": sf.SpectralSegmentation,
     "som": sf.SpectralSOM,
+    "sweep": sf.LatticeSweep,
     "tracks": sf.analysis.FibrilTracks,
+    "disk_quality": sf.DiskQuality,
 }
+
+
+def stored(pattern):
+    files = sorted(HERE.glob(f"version_*/{pattern}"))
+    return pytest.mark.parametrize("path", files, ids=lambda path: f"{path.parent.name}-{path.stem}")
 
 
 def figures(value):
@@ -45,6 +58,8 @@ def figures(value):
         return figures((value - Time("2020-01-01")).to(u.s))
     if isinstance(value, str):
         return [value]
+    if np.asarray(value).dtype.kind == "U":
+        return np.ravel(value).tolist()
     numbers = np.asarray(value, float).ravel()
     finite = np.flatnonzero(np.isfinite(numbers))
     return [str(np.shape(value)), str(getattr(value, "unit", "")), len(finite), numbers[finite] @ (1 + finite % 7)]
@@ -60,22 +75,26 @@ def part(result, name):
     return {str(each): value[each] for each in value.keys()}[key] if key else value  # noqa: SIM118
 
 
-@pytest.mark.parametrize("kind", READERS)
-def test_a_result_opens_whole_and_can_be_saved_again(kind, tmp_path):
-    result = READERS[kind].read(FOLDER / f"{kind}.fits")
-    result.write(tmp_path / "again.fits")
-    for read in (result, READERS[kind].read(tmp_path / "again.fits")):
-        for name, expected in EXPECTED[kind].items():
-            assert figures(part(read, name)) == close_to(expected, 1e-6), name
-
-
-@pytest.mark.parametrize("architecture", ["default", "paper"])
-def test_weights_give_the_same_output_and_trace(architecture):
-    path = FOLDER / f"{architecture}.safetensors"
+def network_output(path):
     network = read_model(path).network.eval()
     image = torch.arange(1024.0).sin().view(1, 32, 32)
     with torch.no_grad():
-        logits = network(image, torch.ones_like(image), torch.Generator().manual_seed(0))
-    assert figures(logits.numpy()) == close_to(EXPECTED[architecture]["logits"], 1e-5)
-    tracing = sf.trace_fibrils(sf.FibrilTracing.read(FOLDER / "tracing.fits").image, model=path)
+        if network.architecture == "default":
+            return network(image.view(1, 8, 16, 8)).numpy()
+        return network(image, torch.ones_like(image), torch.Generator().manual_seed(0)).numpy()
+
+
+@stored("*.fits")
+def test_a_result_opens_whole_and_can_be_saved_again(path, tmp_path):
+    result = READERS[path.stem].read(path)
+    result.write(tmp_path / "again.fits")
+    for read in (result, READERS[path.stem].read(tmp_path / "again.fits")):
+        for name, expected in EXPECTED[path.parent.name][path.stem].items():
+            assert figures(part(read, name)) == close_to(expected, 1e-6), name
+
+
+@stored("*.safetensors")
+def test_weights_give_the_same_output_and_trace(path):
+    assert figures(network_output(path)) == close_to(EXPECTED[path.parent.name][path.stem]["logits"], 1e-5)
+    tracing = sf.trace_fibrils(sf.FibrilTracing.read(HERE / "version_1" / "tracing.fits").image, model=path)
     assert np.isfinite(tracing.probability.data).all()
