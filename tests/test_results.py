@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from sunpy.map import GenericMap
 
 import sunkit_fibril as sf
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import kind_of
 

@@ -35,3 +35,10 @@ def finite_median(values: NDArray[np.floating]) -> NDArray[np.floating]:
 def sample_at(data: NDArray[Any], points: NDArray[np.complex128]) -> NDArray[np.float64]:
     """Interpolate linearly at x + 1j * y, with NaN outside the image."""
     return ndimage.map_coordinates(data, [points.imag, points.real], float, order=1, cval=np.nan)
+
+
+def read_only(data: NDArray[Any]) -> NDArray[Any]:
+    """Return a view to write to a FITS file. astropy swaps the bytes of any other in place, under other threads."""
+    view = data.view()
+    view.flags.writeable = False
+    return view

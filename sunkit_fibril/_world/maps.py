@@ -20,6 +20,7 @@ from sunpy.map.sources import GONGHalphaMap
 from sunpy.util import MetaDict
 from sunpy.util.exceptions import SunpyMetadataWarning
 
+from sunkit_fibril._utils.arrays import read_only
 from sunkit_fibril._utils.limits import check_image_size
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world import regrid
@@ -120,6 +121,10 @@ class StandardMap(GenericMap):
         smap = type(self)(data, self.meta if meta is None else meta, mask=mask)
         smap.plot_settings.update(self.plot_settings)
         return smap
+
+    def save(self, *args: Any, **options: Any) -> None:
+        """Save as `sunpy.map.GenericMap.save` does. Other threads may use the data meanwhile."""
+        GenericMap.save(self._like(read_only(np.asanyarray(self.data)), mask=self.mask), *args, **options)
 
     def plot(self, **options: Any) -> Any:
         """Plot as `sunpy.map.GenericMap.plot` does. The 0 of masks and labels is transparent."""

@@ -13,7 +13,7 @@ from astropy.table import QTable
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.labels import chosen_rows
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.fibrils.catalog import end_points
 from sunkit_fibril.fibrils.editing import changes

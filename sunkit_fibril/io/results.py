@@ -1,5 +1,6 @@
 """The result file: one versioned multi-extension FITS file of Maps, tables, arrays and attributes."""
 
+import io
 import json
 import math
 import os
@@ -22,7 +23,6 @@ from sunkit_fibril._utils.warnings import FILTERS_LOCK
 from sunkit_fibril._world.headers.cards import Cards, as_cards
 from sunkit_fibril._world.maps import build_map, disown, standard_cards
 from sunkit_fibril.io.atomic import atomic_write
-from sunkit_fibril.io.checksums import verify_checksums, write_with_checksums
 from sunkit_fibril.io.fits_files import damaged, existing_file, first_block, open_fits, reading
 from sunkit_fibril.io.image_hdus import image_hdu
 from sunkit_fibril.io.styles import decode_style, encode_style
@@ -33,6 +33,9 @@ PICTURE_MARK = "sunkit_fibril quick look"
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _MANIFEST = "MANIFEST"
+_AS_STORED = {"disable_image_compression": True, "do_not_scale_image_data": True}
+# The bytes of a gzip stream that hold its time (RFC 1952).
+_GZIP_TIME = slice(4, 8)
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def write_result(
             add(hdu, name)
         # Last, so that a file which has its manifest has everything.
         add(fits.ImageHDU(np.frombuffer(json.dumps(manifest, default=_plain).encode(), np.uint8)), _MANIFEST)
-        write_with_checksums(hdus, temporary)
+        _write_with_checksums(hdus, temporary)
 
 
 def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> StoredResult:
@@ -101,7 +104,7 @@ def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> Sto
         with reading(file):
             primary = as_cards(hdus[0].header)
         _check_kind(primary, file, kind, version)
-        verify_checksums(hdus, file)
+        _verify_checksums(file)
         manifest = _read_manifest(hdus, file)
         with reading(file):
             maps = {name: _read_image(hdus, name, entry) for name, entry in manifest["maps"].items()}
@@ -139,12 +142,33 @@ def is_damaged_result(path: Path) -> bool:
     if not is_result(path):
         return path.stat().st_size == 0
     try:
+        _verify_checksums(path)
         with open_fits(path) as hdus:
-            verify_checksums(hdus, path)
             _read_manifest(hdus, path)
     except (OSError, ValueError):
         return True
     return False
+
+
+def _write_with_checksums(hdus: fits.HDUList, path: Path) -> None:
+    """Leave out the times that astropy and gzip would record, so that equal results are equal files."""
+    hdus.writeto(buffer := io.BytesIO(), output_verify="ignore")
+    buffer.seek(0)
+    with fits.open(buffer, **_AS_STORED) as stored:
+        for hdu in stored:
+            if hdu.header.get("ZCMPTYPE") == "GZIP_1":
+                for tile in hdu.data["COMPRESSED_DATA"]:
+                    tile[_GZIP_TIME] = 0
+            hdu.add_checksum(when="FITS checksum")
+        stored.writeto(path, output_verify="ignore")
+
+
+def _verify_checksums(path: Path) -> None:
+    """Raise `OSError` if an extension differs from its checksums. Those that have none pass."""
+    with reading(path), fits.open(path, **_AS_STORED) as hdus:
+        intact = all(hdu.verify_checksum() and hdu.verify_datasum() for hdu in hdus)
+    if not intact:
+        raise damaged(path, "it fails its checksums; if you edited it, save it with checksum=True")
 
 
 def _check_kind(header: Cards, file: Path, kind: str, version: int) -> None:

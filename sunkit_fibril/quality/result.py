@@ -10,7 +10,7 @@ import numpy as np
 from astropy.coordinates import SkyCoord
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.results import read_result, write_result
 

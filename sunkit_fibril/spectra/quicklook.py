@@ -9,7 +9,7 @@ import numpy as np
 from ndcube import NDCube
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.grid import SkyGrid

@@ -142,9 +142,10 @@ def test_a_failed_write_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_any_flipped_bit_is_refused(cards, tmp_path):
+def test_a_flipped_bit_is_refused_or_changes_nothing(cards, tmp_path):
     labels = as_map(cards, np.eye(300, dtype="i4"))
     round_trip(tmp_path, maps={"a": as_map(cards, np.ones((9, 9))), "labels": labels}, arrays={"b": np.ones(5)})
+    whole = read_result(tmp_path / "result.fits", **KIND)
     content = (tmp_path / "result.fits").read_bytes()
 
     @settings(max_examples=80)
@@ -153,8 +154,17 @@ def test_any_flipped_bit_is_refused(cards, tmp_path):
         (tmp_path / "flipped.fits").write_bytes(
             content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :]
         )
-        with pytest.raises((OSError, ValueError), match=r"flipped\.fits"):
-            read_result(tmp_path / "flipped.fits", **KIND)
+        try:
+            read = read_result(tmp_path / "flipped.fits", **KIND)
+        except (OSError, ValueError) as error:
+            assert "flipped.fits" in str(error)  # noqa: PT017
+            return
+        # astropy does not sum the padding that follows a header or its data.
+        assert content[place] in b"\0 " or b"CHECKSUM" in content[place - 8 : place + 8]
+        assert_array_equal(read.arrays["b"], whole.arrays["b"])
+        for name, smap in whole.maps.items():
+            assert_array_equal(read.maps[name].data, smap.data)
+            assert dict(read.maps[name].meta) == dict(smap.meta)
 
     check()
 
@@ -166,6 +176,22 @@ def test_equal_results_are_equal_files_and_may_be_zipped_or_extended(tmp_path):
     fits.append(tmp_path / "b.fits", np.arange(7))
     for name in ("b.fits", "c.fits.gz"):
         assert_array_equal(read_result(tmp_path / name, **KIND).arrays["b"], np.ones(5))
+
+
+def test_threads_that_share_arrays_write_the_files_of_a_serial_write(cards, tmp_path):
+    noise = np.random.default_rng(0).random((400, 400))
+    maps = {"dense": as_map(cards, noise), "sparse": as_map(cards, np.where(noise > 0.995, noise, np.nan))}
+
+    def write(name):
+        write_result(tmp_path / f"{name}.fits", **KIND, maps=maps, arrays={"rows": noise[:99]})
+        maps["dense"].save(tmp_path / f"{name}.map.fits")
+        return [(tmp_path / f"{name}{suffix}").read_bytes() for suffix in (".fits", ".map.fits")]
+
+    serial = write("serial")
+    with ThreadPoolExecutor(4) as pool:
+        assert all(files == serial for files in pool.map(write, range(16)))
+    with fits.open(tmp_path / "serial.fits", disable_image_compression=True) as hdus:
+        assert not any(tile[4:8].any() for tile in hdus["sparse"].data["COMPRESSED_DATA"]), "gzip has kept the time"
 
 
 def test_threads_leave_the_warning_filters_alone(cards, tmp_path):

@@ -10,7 +10,7 @@ from astropy.table import QTable
 from scipy.interpolate import CubicSpline
 
 from sunkit_fibril._utils.labels import chosen_rows
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril.io.result_table import ResultTable
 from sunkit_fibril.io.results import read_result, write_result

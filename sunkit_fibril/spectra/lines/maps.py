@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import CenteredNorm, Normalize
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.spectra.lines.setup import LineSetup
 

@@ -10,7 +10,7 @@ from ndcube import NDCube
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.colours import MASK
-from sunkit_fibril._utils.manners import Result
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import quantity_of
 from sunkit_fibril.spectra.som.class_summary import profile_cube, summarise_classes

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from astropy.table import QTable
 
-from sunkit_fibril._utils.manners import Result
 from sunkit_fibril._utils.progress import progress_bar
+from sunkit_fibril._utils.result import Result
 from sunkit_fibril._utils.rng import draw_seed
 from sunkit_fibril.io.results import read_result, write_result
 from sunkit_fibril.spectra.som.input import open_scans
