@@ -21,6 +21,7 @@ import sunkit_fibril as sf
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import kind_of
+from sunkit_fibril._world.regrid import MapKind
 
 PUBLIC = [getattr(module, name) for module in (sf, sf.analysis) for name in module.__all__]
 CLASSES = {cls.__name__: cls for cls in PUBLIC if isinstance(cls, type) and hasattr(cls, "plot")}
@@ -76,6 +77,8 @@ def filled(smap):
 
 
 def check_map(smap, path):
+    # A Map whose maker forgot its kind would be interpolated as any measured value.
+    assert MapKind.from_title(smap.meta["btype"]) in (kind_of(smap), MapKind.VALUES)
     turned = smap.rotate(30 * u.deg)
     rows, columns = smap.data.shape
     changes = {

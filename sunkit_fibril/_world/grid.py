@@ -22,6 +22,7 @@ from sunkit_fibril._world.headers.cards import Cards, card_value, number
 from sunkit_fibril._world.headers.orientation import ORIENTED_KEY
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril._world.maps import (
+    KIND_KEY,
     VERSION_KEY,
     build_map,
     cards_and_wcs,
@@ -31,6 +32,7 @@ from sunkit_fibril._world.maps import (
     standard_cards,
 )
 from sunkit_fibril._world.matching import match_grids
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril._world.rotation import following_the_surface
 
 Floats = NDArray[np.float64]
@@ -243,17 +245,20 @@ class SkyGrid:
         unit: u.UnitBase | str | None,
         cmap: str | Colormap,
         norm: Normalize | None = None,
+        kind: MapKind | None = None,
         provenance: Mapping[str, Any],
     ) -> GenericMap:
         """
         Return ``data``, uncopied, as a Map on this grid; booleans become 0 and 1.
 
-        ``name`` says what the values are, and heads the title of a plot. ``provenance`` maps FITS
-        keywords of up to eight characters to the options used; `None` values are left out.
+        ``name`` heads the title of a plot. ``kind`` decides how the Map is interpolated; by default whole numbers are
+        classes and others are measured values. ``provenance`` maps FITS keywords of up to eight characters to the
+        options used; `None` values are left out.
         """
         if data.shape != self.shape:
             raise ValueError(f"data has shape {data.shape}, but the grid has {self.shape}.")
-        cards = self.cards | {"BTYPE": card_value(name), VERSION_KEY: __version__}
+        kind = kind or (MapKind.VALUES if data.dtype.kind == "f" else MapKind.CLASSES)
+        cards = self.cards | {"BTYPE": card_value(name), KIND_KEY: kind.name, VERSION_KEY: __version__}
         cards |= {key.upper(): card_value(value) for key, value in provenance.items() if value is not None}
         if unit is not None:
             cards["BUNIT"] = unit_string(u.Unit(unit))

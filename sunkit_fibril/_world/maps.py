@@ -33,7 +33,7 @@ from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril._world.wcs import build_wcs
 
 # Present in the Maps that the package computes, as opposed to those it reads.
-VERSION_KEY = "SFVERSN"
+VERSION_KEY, KIND_KEY = "SFVERSN", "SFVALUES"
 FRAME_KEYS = (*DATE_KEYS, *OBSERVER_KEYS, "RSUN_REF", "RSUN_OBS", "WCSNAME", ORIENTED_KEY)
 STORAGE_KEYS = (
     *("BSCALE", "BZERO", "BLANK", "CHECKSUM", "DATASUM"),
@@ -52,6 +52,11 @@ class StandardMap(GenericMap):
     it then reports 1970-01-01 and a point at 1 au, without warnings. When a result is rotated, resampled,
     binned or reprojected, labels stay labels, angles are averaged axially, and gaps do not grow.
     """
+
+    def __init__(self, data: Any, header: Any, **options: Any) -> None:
+        super().__init__(data, header, **options)
+        if VERSION_KEY in self.meta and KIND_KEY not in self.meta:
+            self.meta[KIND_KEY] = MapKind.from_title(quantity_of(self)).name
 
     @classmethod
     def is_datasource_for(cls, data: Any, header: Any, **kwargs: Any) -> bool:
@@ -216,7 +221,7 @@ class StandardMap(GenericMap):
             # The target's header may hold the placeholders, which must not pass for a date and an observer.
             smap = self._like(smap.data, image_header(smap.meta, smap.data.shape))
         if VERSION_KEY in self.meta:
-            described = {key: self.meta[key] for key in (VERSION_KEY, "BTYPE", "BUNIT") if key in self.meta}
+            described = {key: self.meta[key] for key in (VERSION_KEY, KIND_KEY, "BTYPE", "BUNIT") if key in self.meta}
             smap = self._like(smap.data, as_cards(smap.meta) | described)
         return (smap, *footprint) if footprint else smap
 
@@ -265,10 +270,11 @@ def option_of(smap: GenericMap, key: str) -> Any:
 
 def kind_of(smap: GenericMap) -> MapKind:
     """Return what a Map's values are. Every Map that the package did not compute is an image."""
-    if VERSION_KEY not in smap.meta:
-        return MapKind.IMAGE
-    integers, degrees = smap.data.dtype.kind in "iu", smap.meta.get("BUNIT") == "deg"
-    return MapKind.of_result(quantity_of(smap), integers=integers, degrees=degrees)
+    kind = MapKind[smap.meta.get(KIND_KEY, "IMAGE")]
+    # Users put values of their own, such as a mask or radians, under the header of a result.
+    if kind is not MapKind.IMAGE and smap.data.dtype.kind in "iu":
+        return kind if kind.discrete else MapKind.CLASSES
+    return MapKind.VALUES if kind.discrete or (kind.axial and smap.meta.get("BUNIT") != "deg") else kind
 
 
 def build_map(data: NDArray[Any], cards: Cards) -> GenericMap:

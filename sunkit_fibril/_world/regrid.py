@@ -14,7 +14,7 @@ Move = Callable[[NDArray[np.floating], bool], NDArray[np.floating]]
 
 
 class MapKind(Enum):
-    """What the values of a Map are."""
+    """What the values of a Map are. Results store the name in their headers."""
 
     #: An observation, which is treated as sunpy treats any Map.
     IMAGE = auto()
@@ -32,16 +32,17 @@ class MapKind(Enum):
     FLAGS = auto()
 
     @classmethod
-    def of_result(cls, name: str, *, integers: bool, degrees: bool) -> "MapKind":
-        """Tell the kind from the ``name`` that `SkyGrid.to_map` was given, which every saved result holds."""
-        if integers:
-            lines = name in ("Fibril centre lines", "Fibril labels", "True fibrils")
-            return cls.FLAGS if name == "Status" else cls.LINES if lines else cls.CLASSES
-        if degrees and name.endswith("orientation"):
+    def from_title(cls, title: str) -> "MapKind":
+        """Tell the kind of a Map that was stored before the kind had a card of its own."""
+        if title.endswith("orientation"):
             return cls.ORIENTATION
-        if degrees and name in ("Shear", "Radial deviation"):
-            return cls.DEVIATION
-        return cls.IMAGE if name in ("Traced image", "Checked image", "Simulated intensity") else cls.VALUES
+        titles = {
+            cls.IMAGE: ("Traced image", "Checked image", "Simulated intensity", "Greatest contrast in the scan"),
+            cls.DEVIATION: ("Shear", "Radial deviation"),
+            cls.LINES: ("Fibril centre lines", "Fibril labels", "True fibrils"),
+            cls.FLAGS: ("Status",),
+        }
+        return next((kind for kind in titles if title in titles[kind]), cls.VALUES)
 
     @property
     def discrete(self) -> bool:

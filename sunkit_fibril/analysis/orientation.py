@@ -14,6 +14,7 @@ from sunkit_fibril._world.align import align_map
 from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import degrees_of
 
 __all__ = ["dense_orientation"]
@@ -88,6 +89,7 @@ def dense_orientation(
         grid.to_map(
             dense,
             name="Dense orientation",
+            kind=MapKind.ORIENTATION,
             unit=u.deg,
             cmap=ORIENTATION,
             norm=Normalize(0, 180),

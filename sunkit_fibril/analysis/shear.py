@@ -13,6 +13,7 @@ from sunkit_fibril._utils.colours import SHEAR
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import degrees_of
 from sunkit_fibril.analysis._transverse_field import transverse_field
 
@@ -70,7 +71,7 @@ def deviation_map(angles: NDArray[np.floating], vectors: Positions, grid: SkyGri
     deviation = axial_difference(angles[where], axial_direction(vectors.real, vectors.imag)).astype(angles.dtype)
     # Narrowing to float32 can round up to the excluded end.
     angles[where] = np.where(deviation == -90, 90, deviation)
-    return grid.to_map(angles, unit=u.deg, cmap=SHEAR, norm=Normalize(-90, 90), **description)
+    return grid.to_map(angles, unit=u.deg, kind=MapKind.DEVIATION, cmap=SHEAR, norm=Normalize(-90, 90), **description)
 
 
 @accepts_planes

@@ -9,6 +9,7 @@ from matplotlib.colors import Normalize
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.colours import MASK, ORIENTATION
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.fibrils.catalog import CUT_PIXELS, make_catalog, make_points
 from sunkit_fibril.fibrils.centrelines.raster import LineImages, draw_paths
 from sunkit_fibril.fibrils.centrelines.skeleton import Paths
@@ -53,19 +54,19 @@ def assemble(prepared: Prepared, detection: Detection, provenance: Mapping[str, 
     measured["cut_by_edge"] = ends.at(near_invalid(prepared.open, CUT_PIXELS)).reshape(2, -1).any(axis=0)
     measured["drawn"] = np.zeros(len(starts) - 1, bool)
 
-    def to_map(data: NDArray, name: str, unit: Any, cmap: Any, top: float | None) -> Any:
+    def to_map(data: NDArray, name: str, unit: Any, cmap: Any, top: float | None, kind: MapKind | None = None) -> Any:
         norm = None if top is None else Normalize(0, top)
-        return grid.to_map(data, name=name, unit=unit, cmap=cmap, norm=norm, provenance=provenance)
+        return grid.to_map(data, name=name, unit=unit, cmap=cmap, norm=norm, kind=kind, provenance=provenance)
 
     return FibrilTracing(
-        mask=to_map(labels > 0, "Fibril centre lines", u.one, MASK, 1),
-        labels=to_map(labels, "Fibril labels", u.one, "nipy_spectral", max(int(drawn.sum()), 1)),
+        mask=to_map(labels > 0, "Fibril centre lines", u.one, MASK, 1, MapKind.LINES),
+        labels=to_map(labels, "Fibril labels", u.one, "nipy_spectral", max(int(drawn.sum()), 1), MapKind.LINES),
         probability=to_map(planes["probability"], "Fibril probability", u.one, "magma", 1),
         aleatoric=to_map(planes["aleatoric"], "Aleatoric uncertainty", u.one, "inferno", 0.25),
         epistemic=to_map(planes["epistemic"], "Epistemic uncertainty", u.one, "inferno", None),
-        orientation=to_map(orientation, "Fibril orientation", u.deg, ORIENTATION, 180),
+        orientation=to_map(orientation, "Fibril orientation", u.deg, ORIENTATION, 180, MapKind.ORIENTATION),
         orientation_error=to_map(error, "Orientation error", u.deg, "viridis", 15),
-        image=to_map(image.data, "Traced image", image.unit, "gray", None),
+        image=to_map(image.data, "Traced image", image.unit, "gray", None, MapKind.IMAGE),
         catalog=make_catalog(curves, grid, measured),
         points=make_points(curves, profiles),
     )

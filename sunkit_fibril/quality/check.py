@@ -17,6 +17,7 @@ from sunkit_fibril._world.disk.limb import Limb, find_limb
 from sunkit_fibril._world.disk.whole_disk import disk_grid, spans_the_disk
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import Image, unpack_map
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.quality.result import DiskQuality
 from sunkit_fibril.quality.sharpness import Detail, measure_detail
 from sunkit_fibril.quality.transmission import Transmission, measure_transmission
@@ -154,7 +155,9 @@ def assess(image: Image, disk: SkyGrid) -> DiskQuality:
         flattening=found.flattening,
         limb=grid.pixel_to_world(x, y),
         obscured=grid.to_map(obscured, name="Obscured parts", unit=u.one, cmap="Reds", provenance={}),
-        image=grid.to_map(image.data, name="Checked image", unit=image.unit, cmap="gray", provenance={}),
+        image=grid.to_map(
+            image.data, name="Checked image", kind=MapKind.IMAGE, unit=image.unit, cmap="gray", provenance={}
+        ),
     )
 
 

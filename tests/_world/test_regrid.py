@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from scipy import ndimage
 import sunkit_fibril as sf
 from sunkit_fibril._utils.angles import axial_difference
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.maps import kind_of
 from sunkit_fibril._world.regrid import MapKind, combine
 
 SCENE = sf.data.simulate_fibrils(shape=(160, 160), layout="separate", count=3)
@@ -28,7 +31,7 @@ each_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 
 
 def result(data, name, unit=None):
-    return GRID.to_map(data, name=name, unit=unit, cmap="gray", provenance={})
+    return GRID.to_map(data, name="A title", kind=MapKind.from_title(name), unit=unit, cmap="gray", provenance={})
 
 
 @each_change
@@ -96,3 +99,14 @@ def test_a_mask_lets_the_image_show():
         canvas.draw()
         pictures.append(np.array(canvas.buffer_rgba()))
     assert 0 < (pictures[0] != pictures[1]).any(axis=2).mean() < 0.03
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["new", "stored without the card"])
+@pytest.mark.parametrize("name", ["orientation", "labels", "image"])
+def test_a_title_changes_nothing(name, stored):
+    path = Path(__file__).parents[1] / "io" / "version_2" / "tracing.fits"
+    original = getattr(sf.FibrilTracing.read(path) if stored else SCENE, name)
+    retitled = sunpy.map.Map(original.data, original.meta.copy())
+    retitled.meta["btype"] = "Shear"
+    assert kind_of(retitled).name == {"orientation": "ORIENTATION", "labels": "LINES", "image": "IMAGE"}[name]
+    np.testing.assert_array_equal(CHANGES["bin"](retitled).data, CHANGES["bin"](original).data)

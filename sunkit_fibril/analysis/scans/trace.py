@@ -17,7 +17,8 @@ from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.rng import Rng, draw_seed
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import unpack_cube
-from sunkit_fibril._world.maps import with_data
+from sunkit_fibril._world.maps import KIND_KEY, with_data
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.scans.bands import Bands, bin_planes
 from sunkit_fibril.analysis.scans.joining import join_ends
 from sunkit_fibril.analysis.scans.merging import Sighting, merge
@@ -97,7 +98,9 @@ def trace_scan(
     cards |= {"VELZERO": rest if np.isfinite(rest) else None, "VELZSRC": source, "NORMPLAN": setup.normalised or None}
 
     def to_map(image: NDArray[np.float32], unit: u.UnitBase = spectra.unit) -> GenericMap:
-        return spectra.grid.to_map(image, name="Traced image", unit=unit, cmap="gray", provenance={})
+        return spectra.grid.to_map(
+            image, name="Traced image", kind=MapKind.IMAGE, unit=unit, cmap="gray", provenance={}
+        )
 
     options: dict[str, Any] = {
         "samples": samples,
@@ -126,6 +129,7 @@ def trace_scan(
     tracing.catalog["wing"] = wing[rows].astype(np.int16)
     image = with_data(tracing.mask, bands.composite(bright))
     image.meta["btype"], image.plot_settings = "Greatest contrast in the scan", to_map(image.data).plot_settings
+    image.meta[KIND_KEY] = MapKind.IMAGE.name
     tracing = replace(tracing, image=image)
     for name in (*LINE_MAPS, *_EVIDENCE, "image"):
         getattr(tracing, name).meta.update({key: value for key, value in cards.items() if value is not None})

@@ -20,6 +20,7 @@ from sunkit_fibril._utils.colours import ORIENTATION
 from sunkit_fibril._utils.rng import Rng
 from sunkit_fibril._utils.validation import positive_value, to_value
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.data.simulate.layouts import (
     BRIGHT_STREAKS,
     CANOPY,
@@ -68,7 +69,7 @@ class FibrilScene:
         """The intensity, which is 1 in the quiet Sun."""
         data = render(self._sky, self._camera, self._shift)
         data += self._noise * np.random.default_rng(self._noise_seed).standard_normal(data.shape)
-        return self._to_map(data.astype(np.float32), "Simulated intensity", "gray")
+        return self._to_map(data.astype(np.float32), "Simulated intensity", "gray", kind=MapKind.IMAGE)
 
     @cached_property
     def points(self) -> QTable:
@@ -91,13 +92,13 @@ class FibrilScene:
     def labels(self) -> GenericMap:
         """The label of each fibril on its one-pixel-wide true centre line, and 0 elsewhere."""
         labels = np.nan_to_num(self._draw(self.points["label"])).astype(np.int32)
-        return self._to_map(labels, "True fibrils", "nipy_spectral")
+        return self._to_map(labels, "True fibrils", "nipy_spectral", kind=MapKind.LINES)
 
     @cached_property
     def orientation(self) -> GenericMap:
         """The true orientation on the centre lines, and NaN elsewhere."""
         angles = axial(self._draw(np.unwrap(self.points["orientation"].value, period=180)))
-        return self._to_map(angles, "True orientation", ORIENTATION, u.deg)
+        return self._to_map(angles, "True orientation", ORIENTATION, u.deg, MapKind.ORIENTATION)
 
     def magnetic_field(self) -> tuple[GenericMap, GenericMap, GenericMap]:
         """
@@ -180,8 +181,15 @@ class FibrilScene:
         )
         return SkyGrid.from_header(header, self._camera.shape)
 
-    def _to_map(self, data: NDArray, name: str, cmap: str | Colormap, unit: u.UnitBase | None = None) -> GenericMap:
-        return self._grid.to_map(data, name=name, unit=unit, cmap=cmap, provenance={"SIMULATE": True})
+    def _to_map(
+        self,
+        data: NDArray,
+        name: str,
+        cmap: str | Colormap,
+        unit: u.UnitBase | None = None,
+        kind: MapKind | None = None,
+    ) -> GenericMap:
+        return self._grid.to_map(data, kind=kind, name=name, unit=unit, cmap=cmap, provenance={"SIMULATE": True})
 
 
 def simulate_fibrils(

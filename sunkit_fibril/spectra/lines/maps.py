@@ -11,6 +11,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.spectra.lines.setup import LineSetup
 
 KM_PER_S = u.km / u.s
@@ -89,7 +90,13 @@ class MapMaker:
         self._cards["BADPLANE"] = " ".join(str(setup.spectra.order[plane]) for plane in setup.bad_planes) or None
         self._cards["NORMPLAN"] = setup.normalised or None
         flags = self._grid.to_map(
-            status, name="Status", unit="", cmap="inferno", norm=Normalize(0, 255), provenance=self._cards
+            status,
+            name="Status",
+            kind=MapKind.FLAGS,
+            unit="",
+            cmap="inferno",
+            norm=Normalize(0, 255),
+            provenance=self._cards,
         )
         self.common = {
             "status": flags,
