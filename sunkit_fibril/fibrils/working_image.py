@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from sunkit_fibril._world.fill import Fill
 from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
-from sunkit_fibril.fibrils.cleaning.defects import find_dead_lines, find_fill, find_glare, find_hits
+from sunkit_fibril.fibrils.cleaning.defects import find_dead_lines, find_glare, find_hits
 from sunkit_fibril.fibrils.cleaning.stripes import level_rows
 from sunkit_fibril.fibrils.normalise import box_contrast, intensity_step, limb_darkening, sample_of
 
@@ -82,7 +83,7 @@ def make_working_image(
 ) -> WorkingImage:
     """Prepare an image on a grid of ``shape``. ``radius``, in solar radii, is given to remove limb darkening."""
     sample = sample_of(data, valid)
-    fill = find_fill(data, valid, sample)
+    fill = Fill.find(data, sample).holds(data) & valid
     if not bright:
         fill |= find_glare(data, valid, sample)
     if fill.any():

@@ -16,6 +16,7 @@ from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.disk.limb import Limb, find_limb
 from sunkit_fibril._world.disk.whole_disk import disk_grid, spans_the_disk
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.headers.units import is_intensity
 from sunkit_fibril._world.image import Image, unpack_map
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.quality.result import DiskQuality
@@ -99,9 +100,7 @@ def screen(image: Image, disk: SkyGrid | None, *, keep_spoiled: bool, name: str)
 
 def _is_filtergram(image: Image) -> bool:
     """Tell whether a dark patch means cloud, as it does not in a velocity, a line width or the corona."""
-    if image.unit is not None and any(image.unit.is_equivalent(unit) for unit in (u.m, u.m / u.s, u.G, u.K, u.deg)):
-        return False
-    return not image.grid.wavelength < _SEEN_FROM_GROUND
+    return is_intensity(image.unit) and not image.grid.wavelength < _SEEN_FROM_GROUND
 
 
 def assess(image: Image, disk: SkyGrid) -> DiskQuality:

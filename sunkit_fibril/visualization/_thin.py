@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from sunpy.map import GenericMap
 
+from sunkit_fibril._world.fill import Fill
 from sunkit_fibril._world.maps import missing_pixels
-from sunkit_fibril.fibrils.cleaning.defects import find_fill
 from sunkit_fibril.visualization._axes import dress_sky_axes, same_projection, show_map
 
 _PIXELS_FOR_LIMITS = 100_000
@@ -34,7 +34,7 @@ def grey_limits(values: NDArray, share: float = 0.2) -> tuple[float, float]:
     """Return the range of the finite values, less fill and ``share`` percent of the rest at each end."""
     sample = values.ravel()[:: values.size // _PIXELS_FOR_LIMITS | 1].astype(float)
     sample = sample[np.isfinite(sample)]
-    sample = sample[~find_fill(sample, np.ones(sample.shape, bool), sample)]
+    sample = sample[~Fill.find(sample, sample).holds(sample)]
     low, high = np.percentile(sample, [share, 100 - share]) if sample.size else (0.0, 1.0)
     return low, high
 

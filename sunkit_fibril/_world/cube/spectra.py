@@ -1,7 +1,7 @@
 """Turn an NDCube, however it is ordered and stored, into blocks of plain spectra."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -17,7 +17,7 @@ from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.blocks import is_lazy, load, release_pages
-from sunkit_fibril._world.cube.fill import INFER_FILL_KEY, Fill
+from sunkit_fibril._world.cube.fill import INFER_FILL_KEY, MissingSpectra
 from sunkit_fibril._world.cube.sky import find_image_axes, sky_grid
 from sunkit_fibril._world.cube.wavelengths import find_spectral_axis, own_rest_wavelength, wavelengths_at
 from sunkit_fibril._world.cube.wcs import SHIFT_KEY, SHIFT_NUMBER_KEY
@@ -55,7 +55,7 @@ class Spectra:
     _meta: Any
     _fill_by_row: np.ndarray | None
     """How many pixels of each row held fill when it was read; None if fill is not inferred."""
-    _found_fill: Fill | None = None
+    _found_fill: MissingSpectra | None = None
     _first_row: int = 0
 
     @property
@@ -81,19 +81,21 @@ class Spectra:
     def read(self, rows: slice | np.ndarray, band: slice = slice(None)) -> np.ndarray:
         """Return a new C-ordered float32 array (wavelength, pixel), with NaN for masked and fill values."""
         block = self._read_unmasked(rows)
-        filled = self._blank(block)
-        if self._fill_by_row is not None:
-            self._fill_by_row[rows] = filled.reshape(-1, self.grid.shape[1]).sum(axis=1)
+        if self._fill_by_row is None:
+            block[np.isinf(block)] = np.nan
+        else:
+            self._fill_by_row[rows] = self._fill.blank(block).reshape(-1, self.grid.shape[1]).sum(axis=1)
         return block[band]
 
     def read_pixels(self, pixels: np.ndarray, description: str) -> np.ndarray:
         """Return what `read` gives for some ``pixels``, which are numbered row by row and in ascending order."""
-        sample, columns = np.empty((len(self.order), len(pixels)), np.float32), self.grid.shape[1]
-        for slab, blocks in self._load_slabs(description):
-            span = slice(*np.searchsorted(pixels, [blocks[0].start * columns, blocks[-1].stop * columns]))
-            slab._pick(pixels[span] - blocks[0].start * columns, sample[:, span])
-        self._blank(sample)
-        return sample
+        columns = self.grid.shape[1]
+
+        def pick(slab: "Spectra", rows: slice) -> np.ndarray:
+            start, stop = np.searchsorted(pixels, [rows.start * columns, rows.stop * columns])
+            return slab.read(rows).take(pixels[start:stop] - rows.start * columns, axis=1)
+
+        return np.concatenate(self.map_blocks(pick, description), axis=1)
 
     def read_uncertainty(self, rows: slice | np.ndarray, band: slice = slice(None)) -> np.ndarray:
         """Return the standard deviations that go with `read`, in the cube's unit."""
@@ -112,9 +114,19 @@ class Spectra:
         ``function`` reads from the `Spectra` that it is given. Memory stays bounded, and a Dask chunk is not
         computed once for each block.
         """
-        outputs = []
-        for slab, blocks in self._load_slabs(description):
-            outputs += thread_map(partial(function, slab), blocks)
+        blocks, outputs = self.row_blocks(), []
+        count = max(1, _SLAB_VALUES // (len(self.order) * self.grid.shape[1] * blocks[0].stop))
+        fill = None if self._fill_by_row is None else self._fill
+        with progress_bar(self.grid.shape[0], description, unit="row") as bar:
+            for span in spans(len(blocks), count):
+                rows = slice(blocks[span][0].start, blocks[span][-1].stop)
+                arrays = {name: load(array[:, rows]) for name, array in self._arrays.items()}
+                slab = replace(self, _arrays=arrays, _found_fill=fill, _first_row=rows.start)
+                outputs += thread_map(partial(function, slab), blocks[span])
+                # Emptying the slab frees it before the next is loaded.
+                while arrays:
+                    release_pages(arrays.popitem()[1])
+                bar.update(rows.stop - rows.start)
         return outputs
 
     def shift_bands(self) -> list[slice]:
@@ -155,50 +167,11 @@ class Spectra:
         return bool(np.all(np.diff(self.order) == 1))
 
     @cached_property
-    def _fill(self) -> Fill:
+    def _fill(self) -> MissingSpectra:
         if self._found_fill is not None:
             return self._found_fill
         rows = self.spread_rows(_ROWS_EXAMINED_FOR_FILL)
-        return Fill.find(self._read_unmasked(rows).reshape(len(self.order), len(rows), -1))
-
-    def _load_slabs(self, description: str) -> Iterator[tuple["Spectra", list[slice]]]:
-        """Yield each slab, in memory, with those of `row_blocks` that lie in it."""
-        blocks = self.row_blocks()
-        count = max(1, _SLAB_VALUES // (len(self.order) * self.grid.shape[1] * blocks[0].stop))
-        fill = None if self._fill_by_row is None else self._fill
-        with progress_bar(self.grid.shape[0], description, unit="row") as bar:
-            for span in spans(len(blocks), count):
-                rows = slice(blocks[span][0].start, blocks[span][-1].stop)
-                arrays = {name: load(array[:, rows]) for name, array in self._arrays.items()}
-                yield replace(self, _arrays=arrays, _found_fill=fill, _first_row=rows.start), blocks[span]
-                # Emptying the slab frees it before the next is loaded, though the caller still holds it.
-                while arrays:
-                    release_pages(arrays.popitem()[1])
-                bar.update(rows.stop - rows.start)
-
-    def _pick(self, pixels: np.ndarray, sample: np.ndarray) -> None:
-        """Fill ``sample`` with the values of a slab at ``pixels``, with NaN where they are masked."""
-        places = np.divmod(pixels, self.grid.shape[1])
-
-        def take(plane: np.ndarray) -> np.ndarray:
-            return plane.ravel().take(pixels) if plane.flags.c_contiguous else plane[places]
-
-        def pick_planes(planes: slice) -> None:
-            for target, index in zip(sample[planes], self.order[planes], strict=True):
-                target[:] = values = take(self._arrays["data"][index])
-                if np.ma.is_masked(values):
-                    target[np.ma.getmaskarray(values)] = np.nan
-                if "mask" in self._arrays:
-                    target[take(self._arrays["mask"][index]).astype(bool)] = np.nan
-
-        thread_map(pick_planes, spans(len(sample), max(1, _BLOCK_VALUES // 4 // max(1, len(pixels)))))
-
-    def _blank(self, block: np.ndarray) -> np.ndarray:
-        """Set infinite values and fill to NaN, in place. Return which pixels held fill."""
-        if self._fill_by_row is not None:
-            return self._fill.blank(block)
-        block[np.isinf(block)] = np.nan
-        return np.zeros(block.shape[1], bool)
+        return MissingSpectra.find(self._read_unmasked(rows).reshape(len(self.order), len(rows), -1))
 
     def _read_unmasked(self, rows: slice | np.ndarray) -> np.ndarray:
         block = self._take("data", rows, np.float32)

@@ -12,6 +12,7 @@ from sunpy.map import GenericMap, MapSequence
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cuts import time_distance_wcs
 from sunkit_fibril._world.grid import Floats, Positions
+from sunkit_fibril._world.headers.units import is_intensity
 from sunkit_fibril._world.maps import check_map, kind_of, quantity_of, unit_of, values_of
 from sunkit_fibril._world.paths import even_steps, follow_path
 from sunkit_fibril._world.regrid import MapKind
@@ -123,7 +124,8 @@ def time_distance(
         check_map(image, f"maps[{index}]")
         place = home.carry(strip + shifts[index] + sway[index] * normals, grid) if follow_rotation else strip
         rows.append(Corners.around(*grid.to_pixels(place), grid.shape).interpolate(image, interpolation))
-        levels.append(_brightness(image) if (normalise is None and _is_intensity(image)) or normalise else np.nan)
+        observed = kind_of(image) is MapKind.IMAGE and is_intensity(unit_of(image)) and not holds_classes(image)
+        levels.append(_brightness(image) if normalise or (normalise is None and observed) else np.nan)
     data, level = u.Quantity(rows), np.array(levels)
     normalised = bool(np.any(level > 0) and not np.any(level < 0))
     if normalise and not normalised:
@@ -146,12 +148,6 @@ def _path(source: Any, label: Any) -> SkyCoord:
     if label is not None:
         raise TypeError(f"track is {label!r}, but a path has no tracks; leave it out.")
     return source
-
-
-def _is_intensity(smap: GenericMap) -> bool:
-    """Tell an observed intensity from a velocity, a width, an angle, a field, a temperature or a Map of classes."""
-    others = (u.m / u.s, u.m, u.deg, u.G, u.K)
-    return kind_of(smap) is MapKind.IMAGE and not unit_of(smap).is_equivalent(others) and not holds_classes(smap)
 
 
 def _brightness(smap: GenericMap) -> float:

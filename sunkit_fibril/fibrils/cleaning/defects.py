@@ -1,4 +1,4 @@
-"""Find the pixels that a detector or a pipeline wrote, and the Sun did not: fill values, hits and dead lines."""
+"""Find the pixels that a detector or a pipeline wrote, and the Sun did not: glare, hits and dead lines."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,11 +6,6 @@ from scipy import ndimage
 
 from sunkit_fibril.fibrils.cleaning import beyond_ring
 
-# A value is far if it lies this many ranges of the image's levels beyond them.
-_FAR = 2.0
-# No measured value lies this many ranges of the middle pixels beyond them, where single precision would lose those.
-_ABSURD = 1e7
-_FEWEST_LEVELS = 16
 _FEWEST_COPIES = 8
 # Glare lies this many times the middle half of the image's values above them, and this share of it is saturated.
 _GLARE, _SATURATED = 6.0, 0.15
@@ -21,36 +16,6 @@ _SHORTEST_RUN, _WIDEST_RUN = 16, 24
 # The step from a dead line to the image is this many times the next step within the image.
 _SHARP_EDGE = 2.5
 _SIDES = np.array([-1, 1])[:, None, None]
-
-
-def find_fill(data: NDArray[np.floating], valid: NDArray[np.bool_], sample: NDArray[np.floating]) -> NDArray[np.bool_]:
-    """
-    Return the pixels, in any pattern, that hold a value such as -32768 or the level of saturation.
-
-    Such a value is repeated exactly and lies far from all the others, or else lies absurdly far from them.
-    """
-    # Each level counts once, so even a value that fills most of the image does not move the range.
-    levels = np.unique(sample).astype(float)
-    if levels.size < _FEWEST_LEVELS:
-        return np.zeros(data.shape, bool)
-    fill = _beyond(data, levels, max(3, levels.size // 50), _FAR) & valid
-    if fill.any():
-        _, index, counts = np.unique(data[fill], return_inverse=True, return_counts=True)
-        fill[fill] = (counts >= max(_FEWEST_COPIES, 0.1 * index.size))[index]
-    # Garbage may have as many levels as the image has.
-    ordered = np.sort(sample).astype(float)
-    return fill | (_beyond(data, ordered, ordered.size // 10, _ABSURD) & valid)
-
-
-def _beyond(data: NDArray[np.floating], ordered: NDArray[np.float64], trim: int, ranges: float) -> NDArray[np.bool_]:
-    """Return the pixels that lie so many ``ranges`` beyond the ``ordered`` values, less ``trim`` at each end."""
-    low, high = ordered[trim], ordered[-1 - trim]
-    # The values of a noise-free scene crowd towards its background, and its fibrils lie far from them.
-    if ordered[-1 - ordered.size // 4] - ordered[ordered.size // 4] <= 0.1 * (high - low):
-        return np.zeros(data.shape, bool)
-    with np.errstate(over="ignore"):
-        below, above = np.array([low - ranges * (high - low), high + ranges * (high - low)]).astype(data.dtype)
-    return (data < below) | (data > above)
 
 
 def find_glare(data: NDArray[np.floating], valid: NDArray[np.bool_], sample: NDArray[np.floating]) -> NDArray[np.bool_]:

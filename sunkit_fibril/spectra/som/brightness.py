@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
+from sunkit_fibril._world.headers.units import is_intensity
 from sunkit_fibril.spectra.som.input import LINE_FIT, SPECTRA, Channels, Sample
 from sunkit_fibril.spectra.som.kernels import sum_members
 
-# A Map in one of these is no intensity, so a change in it is real.
-_PHYSICAL_UNITS = (u.m, u.m / u.s, u.G, u.Mx / u.cm**2, u.deg, u.K, u.s)
 # What is fainter than this share of the 90th percentile is sky.
 _SKY = 0.2
 _PATCHES_ALONG_A_SIDE = 16
@@ -39,9 +38,7 @@ class Brightness:
         """Measure a scan by its sample."""
         levels, faintest = _light_levels(sample.ranked)
         if channels.kind != SPECTRA:
-            physical = [
-                channels.kind == LINE_FIT or u.Unit(unit).is_equivalent(_PHYSICAL_UNITS) for unit in channels.units
-            ]
+            physical = [channels.kind == LINE_FIT or not is_intensity(unit) for unit in channels.units]
             levels[physical] = faintest[physical] = np.nan
         rows, columns = (
             place * _PATCHES_ALONG_A_SIDE // side

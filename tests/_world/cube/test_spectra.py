@@ -172,7 +172,7 @@ def test_fill_is_flagged_and_takes_no_part(data, fill):
     np.testing.assert_allclose(fit.velocity.data[3:-2, 4:], expected.velocity.data, atol=1e-3)
 
 
-@pytest.mark.parametrize("value", [0, -200, -32768, np.inf])
+@pytest.mark.parametrize("value", [0, -200, -32768, 65535, 1e30, np.inf])
 def test_fill_at_some_wavelengths_only(data, value):
     filled = data.copy()
     filled[:2, :, :3] = value
@@ -192,10 +192,11 @@ def test_real_values_are_not_taken_for_fill():
     rng, (y, x) = np.random.default_rng(0), np.indices((24, 20))
     shifts = (0 * x, np.sin(x / 3), x > 9, np.exp(-((x - 10) ** 2 + (y - 12) ** 2) / 6))
     ramp, patch = (x - 9.5) / 10 + (y - 11.5) / 200, (np.abs(x - 9.5) < 6) & (np.abs(y - 11.5) < 7)
-    shifts += (ramp * patch, ramp * ~patch)
+    shifts += tuple(ramp * part + rng.normal(0, 1e-3, x.shape) for part in (patch, ~patch))
     line = [np.exp(-(((WAVELENGTHS.value[:, None, None] - 6562.8 - 0.1 * shift) / 0.5) ** 2)) for shift in shifts]
     photons, noisy = rng.poisson(1 + 30 * line[0]), 500 * line[0] + rng.normal(0, 60, line[0].shape)
-    for values in (photons, 2.5 * photons, noisy, -line[0], *(2 - each for each in line)):
+    narrow = np.broadcast_to(np.exp(-((np.arange(17) - 8.3) ** 2) / np.r_[[1.5] * 8, [9] * 9]), (20, 24, 17)).T
+    for values in (narrow, photons, 2.5 * photons, noisy, -line[0], *(2 - each for each in line)):
         assert np.isfinite(unpack_cube(sf.make_cube(values, WAVELENGTHS, scale=SCALE)).read(EVERYTHING)).all()
 
 
