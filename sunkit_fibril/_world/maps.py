@@ -334,7 +334,7 @@ def standard_cards(smap: GenericMap, name: str) -> Cards:
         drop(header, SITE_KEYS)
         header.update(_overrides(smap))
     try:
-        return image_header(header, smap.data.shape, data=smap.data)
+        return image_header(header, smap.data.shape)
     except axes.ScaleError as error:
         raise axes.ScaleError(
             f"{name} has no usable plate scale: {error} To state the scale yourself, use "

@@ -1,5 +1,6 @@
 """Open FITS files, compressed or not, with errors that say what is wrong with them."""
 
+import bz2
 import gzip
 import lzma
 import os
@@ -7,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyUserWarning
@@ -14,10 +16,12 @@ from astropy.utils.exceptions import AstropyUserWarning
 from sunkit_fibril._utils.errors import ScaleError
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.headers.cards import Cards, card_value
-from sunkit_fibril.io.fits_structure import StructureError, check_structure
-from sunkit_fibril.io.formats import file_format
+from sunkit_fibril.io.formats import file_format, first_bytes
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, fits.VerifyError)
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+# The standard's limit on the numbers of axes and of columns.
+_MOST_AXES = 999
 
 
 def existing_file(path: str | os.PathLike[str]) -> Path:
@@ -34,11 +38,29 @@ def existing_file(path: str | os.PathLike[str]) -> Path:
     return file
 
 
+def _expanded(path: Path) -> Any:
+    return _OPENERS.get(first_bytes(path)[:2], open)(path, "rb")
+
+
 def first_block(path: Path) -> bytes:
-    """Return the first 2880 bytes of a file, after any gzip compression, or none if they cannot be read."""
-    with suppress(OSError, *_DAMAGE), path.open("rb") as file:
-        return (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(2880)
+    """Return the first 2880 bytes of a file, after any compression, or none if they cannot be read."""
+    with suppress(OSError, *_DAMAGE), _expanded(path) as file:
+        return file.read(2880)
     return b""
+
+
+def is_zipped(path: Path) -> bool:
+    """Tell whether a FITS file is compressed as a whole, so that its data cannot be mapped into memory."""
+    return not first_bytes(path).startswith(b"SIMPLE")
+
+
+def check_whole(path: Path, hdu: Any) -> None:
+    """Refuse a file that is too short for an extension, before astropy sets aside memory for all that it promises."""
+    place = hdu.fileinfo()
+    # Going to the end also checks a zipped file against its checksum.
+    with reading(path), _expanded(path) as file:
+        if file.read(6) == b"SIMPLE" and file.seek(0, os.SEEK_END) <= place["datLoc"] + place["datSpan"] - 2880:
+            raise EOFError("it ends before its data do")
 
 
 def damaged(path: Path, reason: object) -> OSError:
@@ -51,12 +73,10 @@ def open_fits(path: Path, *, scaled: bool = True) -> Iterator[fits.HDUList]:
     """Open a file whose extensions load on demand, without warnings about its non-standard cards."""
     with ignoring(AstropyUserWarning), path.open("rb") as file:
         try:
-            check_structure(path)
+            _check_counts(path)
             hdus = fits.open(file, memmap=False, do_not_scale_image_data=not scaled)
-        except StructureError as error:
-            raise damaged(path, error) from None
         except (OSError, KeyError, TypeError, ValueError, *_DAMAGE) as error:
-            raise _not_fits(path) from error
+            raise _not_fits(path, error) from error
         try:
             with hdus:
                 yield hdus
@@ -64,10 +84,26 @@ def open_fits(path: Path, *, scaled: bool = True) -> Iterator[fits.HDUList]:
             raise damaged(path, error) from error
 
 
-def _not_fits(path: Path) -> OSError:
+def _check_counts(path: Path) -> None:
+    """Refuse the counts of axes and columns on which astropy would loop without end."""
+    with _expanded(path) as file:
+        while file.peek(8).startswith((b"SIMPLE", b"XTENSION")):
+            header = fits.Header.fromfile(file)
+            for key in ("NAXIS", "ZNAXIS", "TFIELDS"):
+                if not 0 <= header.get(key, 0) <= _MOST_AXES:
+                    raise ValueError(f"{key} is {header[key]}")
+            if (size := header.data_size_padded) < 0:
+                raise ValueError("a size is negative")
+            # To pass over zipped data would be to expand them once more.
+            if size > path.stat().st_size or (size and is_zipped(path)):
+                break
+            file.seek(size, os.SEEK_CUR)
+
+
+def _not_fits(path: Path, error: Exception) -> OSError:
     kind = file_format(path)
     if kind == "FITS":
-        return damaged(path, "it is not a FITS file as it stands")
+        return damaged(path, " ".join(str(error).split()))
     if kind is None:
         return OSError(
             f"{str(path)!r} is not a FITS file: its format is unsupported, or it is truncated or damaged. Convert it "

@@ -22,7 +22,7 @@ from sunkit_fibril._world.headers.no_wcs import parse_scale
 from sunkit_fibril._world.headers.observer import SITE_KEYS
 from sunkit_fibril._world.headers.units import repair_wavelength
 from sunkit_fibril._world.maps import STORAGE_KEYS, build_map, disown, sunpy_source
-from sunkit_fibril.io.fits_files import existing_file, header_dict, needs_scale, open_fits, reading
+from sunkit_fibril.io.fits_files import check_whole, existing_file, header_dict, needs_scale, open_fits, reading
 from sunkit_fibril.io.formats import file_format
 from sunkit_fibril.io.pictures import helioviewer, is_picture, read_picture
 from sunkit_fibril.io.scaling import physical_values
@@ -108,18 +108,13 @@ def read_map(
 def _read_fits(file: Path, hdu: int | str | None) -> tuple[NDArray[Any], Cards]:
     with open_fits(file, scaled=False) as hdus:
         image = find_image(hdus, hdu, file)
+        check_whole(file, image)
         with reading(file), np.errstate(all="ignore"):
-            place = image.fileinfo()
-            # astropy would set aside memory for all that the header promises.
-            if place["file"].compression is None and place["datLoc"] + place["datSpan"] > file.stat().st_size + 2880:
-                raise EOFError("it ends before its data do")
             header = header_dict(image.header)
             data = physical_values(image.data.squeeze(), header)
             if image is not hdus[0]:
                 # Archives often keep the date and the instrument in an empty primary header.
                 header = (header_dict(hdus[0].header) if not hdus[0].shape else {}) | header
-            # gzip only checks a file against its checksum at the end.
-            place["file"].seek(0, os.SEEK_END)
     return data, header
 
 

@@ -1,14 +1,12 @@
 """Find the files in an archive's directory listings."""
 
-import ftplib
-import posixpath
 import re
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPException
-from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import urlopen
 
 from bs4 import BeautifulSoup, SoupStrainer
@@ -73,7 +71,7 @@ def _links(directory: str) -> list[str] | None:
         raise ValueError(f"Cannot list {directory}: the client's pattern must start with http://, https:// or ftp://.")
     try:
         return _ftp_links(directory) if scheme == "ftp" else _web_links(directory)
-    except (OSError, EOFError, ftplib.Error, HTTPException) as error:
+    except (OSError, EOFError, HTTPException) as error:
         timed_out = isinstance(getattr(error, "reason", error), TimeoutError)
         hint = f" {_NO_ANSWER}" if timed_out and "nso.edu" in directory else ""
         raise ConnectionError(
@@ -97,26 +95,12 @@ def _web_links(directory: str) -> list[str] | None:
 
 
 def _ftp_links(directory: str) -> list[str] | None:
-    address = urlsplit(directory)
-    with ftplib.FTP(timeout=_TIMEOUT_SECONDS) as server:
-        server.connect(address.hostname or "", address.port or ftplib.FTP_PORT)
-        server.login(unquote(address.username or ""), unquote(address.password or ""))
-        try:
-            server.cwd(unquote(address.path))
-            names = _ftp_names(server)
-        except ftplib.error_perm as error:
-            # Servers give this reply for a missing directory, and some for an empty one.
-            if str(error).startswith("550"):
-                return None
-            raise
-    return [directory + quote(posixpath.basename(name.rstrip("/"))) for name in names]
-
-
-def _ftp_names(server: ftplib.FTP) -> list[str]:
     try:
-        return server.nlst()
-    except ftplib.error_perm as error:
-        if not str(error).startswith("50"):
-            raise
-    # Newer servers have only MLSD.
-    return [name for name, _ in server.mlsd()]
+        with urlopen(directory, timeout=_TIMEOUT_SECONDS) as response:
+            lines = response.read().decode(errors="replace").splitlines()
+    except URLError as error:
+        # Servers give this reply for a missing directory, and some for an empty one.
+        if re.search(r"\b550\b", str(error.reason)):
+            return None
+        raise
+    return [directory + quote(line.split()[-1]) for line in lines if line.strip()]

@@ -35,7 +35,8 @@ def write_jp2(path, pixels, cards):
 
 @pytest.mark.parametrize("dtype", ["u2", "i2", "u4", "f2", "f4", "f8"])
 @pytest.mark.parametrize(
-    "options", [{}, {"byteorder": ">", "compression": "zlib"}, {"tile": (16, 16), "bigtiff": True}]
+    "options",
+    [{}, {"byteorder": ">", "compression": "zlib"}, {"compression": "lzw"}, {"tile": (16, 16), "bigtiff": True}],
 )
 def test_a_tiff_keeps_its_values(dtype, options, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", RAMP.astype(dtype), **options)
@@ -51,10 +52,10 @@ def test_a_sixteen_bit_colour_tiff(planar, tmp_path):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_both_tiff_decoders_turn_a_picture_alike(orientation, tmp_path):
-    for packing in ("raw", "tiff_lzw"):
-        Image.fromarray(RAMP).save(tmp_path / f"{packing}.tif", compression=packing, tiffinfo={274: orientation})
-    assert_array_equal(read(tmp_path / "raw.tif"), read(tmp_path / "tiff_lzw.tif"))
-    assert (orientation == 1) == np.array_equal(read(tmp_path / "raw.tif"), RAMP)
+    for mode in "LP":
+        Image.fromarray(BYTES).convert(mode).save(tmp_path / mode, "TIFF", tiffinfo={274: orientation})
+    assert_array_equal(read(tmp_path / "L"), read(tmp_path / "P"))
+    assert (orientation == 1) == np.array_equal(read(tmp_path / "L"), BYTES)
 
 
 def test_a_tiff_whose_zero_is_white(tmp_path):

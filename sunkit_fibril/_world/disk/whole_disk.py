@@ -53,11 +53,11 @@ def header_with_limb(header: Cards, data: NDArray[Any], scale: Scale | None, nam
     Any rotation is kept, and so is ``scale``. A warning that calls the image ``name`` says what was done.
     """
     try:
-        cards = image_header(header, data.shape, data=data, scale=scale)
+        cards = image_header(header, data.shape, scale=scale)
     except ScaleError:
         if (limb := find_sun(data)) is None:
             raise
-        cards = image_header(header, data.shape, data=data, scale=(1.0, 1.0))
+        cards = image_header(header, data.shape, scale=(1.0, 1.0))
         if "DATE-OBS" not in cards:
             raise UndatedDiskError(
                 f"{name} has no usable plate scale. It shows the whole Sun, so its limb gives one if you say when it "

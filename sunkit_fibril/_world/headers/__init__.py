@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from astropy.io import fits
-from numpy.typing import NDArray
 
 from sunkit_fibril._world.headers import axes, dates, no_wcs, observer, radius, standard_wcs, units
 from sunkit_fibril._world.headers.cards import Cards, as_cards
@@ -21,30 +20,24 @@ def repair_header(header: Header) -> Cards:
     Axis types, units, dates, the observer and the solar radius become standard, and the axes keep
     their numbers. Repairing twice changes nothing. `astropy.wcs.WCS` accepts the result as it is.
     """
-    return _repair(header, data=None, scale=None)
+    return _repair(header, scale=None)
 
 
-def image_header(
-    header: Header, shape: tuple[int, ...], *, data: NDArray[Any] | None = None, scale: no_wcs.Scale | None = None
-) -> Cards:
-    """
-    Repair an image's header and give it a complete helioprojective WCS, or raise `ValueError`.
-
-    ``scale`` replaces the header's own. The type of ``data`` tells whether sunpy can have interpolated them.
-    """
-    cards = _repair(header, data, scale, NAXIS1=shape[1], NAXIS2=shape[0])
+def image_header(header: Header, shape: tuple[int, ...], *, scale: no_wcs.Scale | None = None) -> Cards:
+    """Repair an image's header and complete its WCS, or raise `ValueError`. ``scale`` replaces the header's own."""
+    cards = _repair(header, scale, NAXIS1=shape[1], NAXIS2=shape[0])
     if scale is not None:
         no_wcs.apply_scale(cards, scale)
     axes.complete(cards)
     return cards
 
 
-def _repair(header: Header, data: NDArray[Any] | None, scale: no_wcs.Scale | None, **lengths: int) -> Cards:
+def _repair(header: Header, scale: no_wcs.Scale | None, **lengths: int) -> Cards:
     cards = as_cards(header) | lengths
     dates.repair(cards)
     standard_wcs.respell_matrix(cards)
     if gong.matches(cards):
-        gong.repair(cards, _as_first_read(header), data is not None and data.dtype.kind in "iu", scale)
+        gong.repair(cards, _as_first_read(header), scale)
     elif kso.matches(cards):
         kso.repair(cards, _as_first_read(header))
     elif chase.matches(cards):

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from sunkit_fibril._utils.limits import check_image_size
 from sunkit_fibril.io.fits_files import reading
-from sunkit_fibril.io.pictures.pillow import read_with_pillow
+from sunkit_fibril.io.pictures.pillow import read_with_pillow, upright
 
 
 def read_tiff(path: Path) -> NDArray[Any]:
-    """Read with tifffile, which keeps every type of number, or with Pillow where only it has the decoder."""
+    """Read with tifffile, which keeps every type of number, or with Pillow if the colours are not grey or RGB."""
     with reading(path):
         tiff = tifffile.TiffFile(path, is_ome=False)
     with tiff:
@@ -24,22 +24,15 @@ def read_tiff(path: Path) -> NDArray[Any]:
             others = [other for other in tiff.pages[1:3] if other.shape == page.shape]
             stack = others or page.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > 1
             orientation = int(page.tags.valueof("Orientation", 1))
-            decodable = page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in tifffile.TIFF.UNPREDICTORS
             negative = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
             plain = negative or page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-            deep = page.dtype is None or page.dtype.itemsize > (4 if channels == 1 and not negative else 1)
         check_image_size(shape)
         if stack or channels > 4 or (channels > 2 and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK):
             raise ValueError(
                 f"{str(path)!r} is a stack of images. Read it with tifffile.imread, and pass one image to make_map, or "
                 "all of them to make_cube."
             )
-        if not (plain and decodable and page.bitspersample in (8, 16, 32, 64)):
-            if deep:
-                raise ValueError(
-                    f"{str(path)!r} is a kind of TIFF that cannot be read in full depth. Save it in grey or without "
-                    "compression, or install the imagecodecs package."
-                )
+        if not plain or page.bitspersample < 8:
             return read_with_pillow(path, "TIFF")
         with reading(path):
             if not all(page.databytecounts) or len(page.databytecounts) < np.prod(page.chunked):
@@ -52,6 +45,4 @@ def read_tiff(path: Path) -> NDArray[Any]:
         pixels = pixels[..., :-1]
     if negative:
         pixels[..., 0] = -pixels[..., 0] if pixels.dtype.kind == "f" else ~pixels[..., 0]
-    # Orientations 5 to 8 are 1 to 4 of the transposed image.
-    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
-    return np.flip(pixels, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+    return upright(pixels, orientation)

@@ -11,8 +11,6 @@ from astropy.wcs import WCS
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.ndimage import center_of_mass
-from sunpy.map.sources import GONGHalphaMap
 
 import sunkit_fibril as sf
 from sunkit_fibril._utils.errors import ScaleError
@@ -85,52 +83,26 @@ def test_returned_maps_survive_sunpy_without_warnings(instrument, route, disk, t
         assert SkyGrid.from_map(changed).pixel_size == pytest.approx(945.5 / radius)
 
 
-SUNPY_CHANGES = {
-    "nothing": (lambda m: m, 1),
-    "cut about the centre": (lambda m: cut(m, 64, 64, 128), 1),
-    "cut at the limb": (lambda m: cut(m, 150, 150, 100), 1),
-    "binned": (lambda m: m.superpixel([2, 2] * u.pix), 2),
-    "binned with a remainder": (lambda m: m.superpixel([11, 11] * u.pix, func=np.mean), 11),
-    "binned unevenly": (lambda m: m.superpixel([1, 2] * u.pix), (1, 2)),
-    "shrunk": (lambda m: m.resample([100, 100] * u.pix), 2.56),
-    "enlarged": (lambda m: m.resample([384, 384] * u.pix), 2 / 3),
-    "rotated": (lambda m: m.rotate(30 * u.deg, order=1, missing=0), 1),
-    "rotated and scaled": (lambda m: m.rotate(30 * u.deg, scale=0.5, order=1, missing=0), 2),
-    "cut and binned": (lambda m: cut(m, 4, 6, 240).superpixel([2, 2] * u.pix), 2),
-}
-
-
-@pytest.mark.parametrize("saved", [False, True])
-@pytest.mark.parametrize("change", SUNPY_CHANGES)
-def test_gong_changed_by_sunpy_gets_its_true_scale(change, saved, gong_file, disk, tmp_path):
-    operation, binning = SUNPY_CHANGES[change]
-    smap = operation(sunpy.map.Map(gong_file(disk)))
-    assert isinstance(smap, GONGHalphaMap)
-    if saved:
-        smap.save(tmp_path / "changed.fits")
-        smap = sf.read_map(tmp_path / "changed.fits")
-    assert_allclose(np.hypot(*SkyGrid.from_map(smap).pixel_matrix), STEP * np.broadcast_to(binning, 2))
-
-
 @pytest.mark.parametrize(
     "operation",
     [
+        lambda m: cut(m, 64, 64, 128),
+        lambda m: m.superpixel([1, 2] * u.pix),
+        lambda m: m.resample([384, 384] * u.pix),
+        lambda m: m.rotate(30 * u.deg, scale=0.5, order=1, missing=0),
         lambda m: cut(m, 90, 90, 64).superpixel([2, 2] * u.pix, func=np.mean),
         lambda m: cut(m, 90, 90, 64).resample([50, 50] * u.pix),
         lambda m: cut(m.superpixel([2, 2] * u.pix), 50, 50, 30),
         lambda m: m.superpixel([2, 2] * u.pix).rotate(20 * u.deg, order=1, missing=0),
         lambda m: m.superpixel([2, 2] * u.pix).rotate(scale=2, order=1, missing=0),
-        # These four leave the very header of a plain cut.
-        lambda m: cut(m, 90, 90, 63).superpixel([3, 3] * u.pix, func=np.mean),
-        lambda m: cut(m, 90, 90, 63).superpixel([3, 3] * u.pix),
-        lambda m: cut(m, 90, 90, 63).superpixel([3, 3] * u.pix, func=np.max),
-        lambda m: cut(m, 90, 90, 63).resample([21, 21] * u.pix),
-        lambda m: cut(m, 90, 90, 64).rotate(10 * u.deg, missing=0),
     ],
 )
-def test_gong_whose_scale_is_lost_is_refused(operation, gong_file, disk):
-    with pytest.raises(ValueError, match=r"GONG image that sunpy has resampled.*read_map"):
-        unpack_map(operation(sunpy.map.Map(gong_file(disk))))
+def test_gong_changed_by_sunpy_is_refused(operation, gong_file, disk, tmp_path):
+    changed = operation(sunpy.map.Map(gong_file(disk)))
+    changed.save(tmp_path / "changed.fits")
+    for smap in (changed, sunpy.map.Map(tmp_path / "changed.fits")):
+        with pytest.raises(ValueError, match=r"GONG image that sunpy has resampled.*read_map"):
+            unpack_map(smap)
 
 
 SIDES = st.integers(1, 5)
@@ -186,24 +158,11 @@ def test_kso_rotation_and_limb(without, kso_file, disk):
 
 
 @plain_kso
-@pytest.mark.parametrize(
-    ("angle", "crota2_set_by_user", "provable"),
-    [(None, True, True), (26 * u.deg, False, True), (None, False, False), (26 * u.deg, True, False)],
-)
-def test_kso_rotated_by_sunpy_keeps_its_north_or_is_refused(angle, crota2_set_by_user, provable, kso_file):
-    data = np.zeros((128, 128), np.float32)
-    data[90:94, 70:74] = 1
-    path = kso_file(data)
-    expected = sf.read_map(path).wcs.pixel_to_world_values(71.5, 91.5)
-    plain = sunpy.map.Map(path)
-    if crota2_set_by_user:
-        plain.meta["crota2"] = -26
-    turned = plain.rotate(angle, order=1, missing=0)
-    if provable:
-        found = SkyGrid.from_map(turned).wcs.pixel_to_world_values(*center_of_mass(turned.data)[::-1])
-        assert_allclose(found, expected, atol=2 / 3600)
-    # Cut back to its first size, a frame is just what another rotation would have made.
-    for doubtful in [cut(turned, 30, 30, 40), cut(turned, 20, 20, 128) if provable else turned]:
+@pytest.mark.parametrize("angle", [None, 26 * u.deg])
+def test_kso_rotated_by_sunpy_is_refused(angle, kso_file, disk, tmp_path):
+    turned = sunpy.map.Map(kso_file(disk)).rotate(angle, order=1, missing=0)
+    turned.save(tmp_path / "turned.fits")
+    for doubtful in (turned, cut(turned, 30, 30, 40), sunpy.map.Map(tmp_path / "turned.fits")):
         with pytest.raises(ValueError, match=r"no longer says where north is.*read_map"):
             SkyGrid.from_map(doubtful)
 
@@ -281,5 +240,4 @@ def test_real_gong_limb(real_data):
     picture = sf.read_map(real_data / "gong" / "20110502063154Uh.jpeg", scale=1 * u.arcsec / u.pix)
     plain = sunpy.map.Map(picture.data, real_header(real_data, "gong"))
     assert_array_equal(np.flatnonzero(radial_distance(SkyGrid.from_map(plain))[1023] < 0.9999)[[0, -1]], [124, 1922])
-    changed = cut(plain, 1200, 1300, 600)
-    assert SkyGrid.from_map(changed).pixel_size == pytest.approx(971.5446 / 900)
+    assert SkyGrid.from_map(plain).pixel_size == pytest.approx(971.5446 / 900)
