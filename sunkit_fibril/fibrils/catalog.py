@@ -9,71 +9,78 @@ from astropy.table import QTable
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.angles import axial_direction, doubled, undoubled
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.disk.surface import surface_steps
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril.fibrils.centrelines.curves import Curves
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
-from sunkit_fibril.fibrils.centrelines.widths import Profiles
 
 #: A fibril that ends within this many working pixels of an edge may go on beyond it.
 CUT_PIXELS = 3
-#: What the tracing of a whole scan measures in the spectrum of each fibril. Its column ``wing`` follows from these.
-SPECTRAL_COLUMNS = {
-    "wavelength": u.AA,
-    "wavelength_min": u.AA,
-    "wavelength_max": u.AA,
-    "velocity": u.km / u.s,
-    "velocity_error": u.km / u.s,
+#: The fields of the curves that become columns of ``points``, and the properties that become columns of the catalog.
+POINT_COLUMNS = {"orientation_error": u.deg, "width": u.arcsec, "contrast": u.one}
+CATALOG_COLUMNS = {
+    "width": u.arcsec,
+    **dict.fromkeys(["contrast", "confidence", "probability", "aleatoric", "epistemic"], u.one),
+    **dict.fromkeys(["cut_by_edge", "drawn"]),
 }
 
 
-def make_points(curves: Curves, profiles: Profiles) -> QTable:
+def means_on_pixels(curves: Curves, pixels: NDArray, places: NDArray, planes: Mapping[str, NDArray]) -> Curves:
+    """Return the curves that have some of the ``pixels`` of `draw_curves`, with the mean of each plane on those."""
+    drawn, owners, counts = np.unique(curves.owners[places.astype(np.intp)], return_inverse=True, return_counts=True)
+    means = {name: np.bincount(owners, plane.flat[pixels]) / counts for name, plane in planes.items()}
+    return curves.select(drawn).with_properties(**means)
+
+
+def make_points(curves: Curves) -> QTable:
     """Return the ordered points of all curves."""
-    x, y = curves.paths.xy.T
     return QTable(
         {
-            "label": (curves.paths.owners + 1).astype(np.int32),
-            "x": x * u.pix,
-            "y": y * u.pix,
-            "distance": curves.distance * u.arcsec,
-            "orientation": curves.orientation * u.deg,
-            "orientation_error": curves.orientation_error * u.deg,
-            "width": profiles.point_width * u.arcsec,
-            "contrast": profiles.point_contrast * u.one,
+            "label": curves.properties["label"][curves.owners].astype(np.int32),
+            "x": curves.points.real * u.pix,
+            "y": curves.points.imag * u.pix,
+            "distance": curves["distance"] * u.arcsec,
+            "orientation": undoubled(curves["axis"]) * u.deg,
+            **{name: curves[name] * unit for name, unit in POINT_COLUMNS.items()},
         }
     )
 
 
-def end_points(paths: Paths, grid: SkyGrid) -> dict[str, SkyCoord]:
+def curves_of(points: QTable) -> Curves:
+    """Return the curves of a table from `make_points`, in order of label."""
+    labels = np.asarray(points["label"])
+    starts = np.append(np.flatnonzero(np.diff(labels, prepend=-1)), len(labels))
+    fields = {name: points[name].to_value(unit) for name, unit in POINT_COLUMNS.items()}
+    fields["axis"] = doubled(points["orientation"].to_value(u.deg))
+    return Curves(points["x"].value + 1j * points["y"].value, starts, fields, {"label": labels[starts[:-1]]})
+
+
+def end_points(curves: Curves, grid: SkyGrid) -> dict[str, SkyCoord]:
     """Return the catalog's columns for the first and the last point of each curve."""
-    ends = {"start": paths.starts[:-1], "end": paths.starts[1:] - 1}
-    return {name: grid.pixel_to_world(*paths.xy[points].T) for name, points in ends.items()}
+    return {name: grid.pixel_to_world(*curves.xy[curves.tips[end::2]].T) for end, name in enumerate(["start", "end"])}
 
 
-def make_catalog(curves: Curves, grid: SkyGrid, measured: Mapping[str, NDArray]) -> QTable:
-    """Return the geometry of each curve, followed by the ``measured`` columns."""
-    paths = curves.paths
-    first, last = paths.starts[:-1], paths.starts[1:] - 1
-    x, y = ((paths.xy[(first + last) // 2] + paths.xy[(first + last + 1) // 2]) / 2).T
-    length = curves.distance[last]
-    turns = np.abs(np.angle(curves.tangent / np.roll(curves.tangent, 1)))
-    turns[first] = 0
+def make_catalog(curves: Curves, grid: SkyGrid) -> QTable:
+    """Return the geometry of each curve, followed by its properties."""
+    first, last = curves.starts[:-1], curves.starts[1:] - 1
+    x, y = ((curves.xy[(first + last) // 2] + curves.xy[(first + last + 1) // 2]) / 2).T
+    length, tangent = curves["distance"][last], curves["tangent"]
+    turns = np.abs(np.angle(tangent / tangent[curves.neighbours(-1)]))
     columns = {
-        "label": np.arange(1, len(first) + 1, dtype=np.int32),
+        "label": curves.properties["label"].astype(np.int32),
         "x": x * u.pix,
         "y": y * u.pix,
         "position": grid.pixel_to_world(x, y),
-        **end_points(paths, grid),
+        **end_points(curves, grid),
         "length": length * u.arcsec,
-        "orientation": undoubled(paths.mean(doubled(curves.orientation))) * u.deg,
-        "orientation_error": paths.mean(curves.orientation_error) * u.deg,
-        "curvature": paths.mean(turns) * paths.sizes / length / u.arcsec,
-        **measured,
+        "orientation": undoubled(curves.mean(curves["axis"])) * u.deg,
+        "orientation_error": curves.mean(curves["orientation_error"]) * u.deg,
+        "curvature": curves.mean(turns) * curves.sizes / length / u.arcsec,
     }
+    for name, unit in CATALOG_COLUMNS.items():
+        columns[name] = curves.properties[name] if unit is None else curves.properties[name] * unit
     if grid.has_pointing:
-        step_x, step_y = grid.pixel_steps(curves.tangent)
-        west, north = surface_steps(grid, paths.xy[:, 0], paths.xy[:, 1], step_x, step_y)
+        west, north = surface_steps(grid, curves.points.real, curves.points.imag, *grid.pixel_steps(tangent))
         stretch = np.hypot(west, north)
-        columns["surface_length"] = paths.mean(stretch) * length * u.Mm
-        columns["surface_orientation"] = undoubled(paths.mean(stretch * doubled(axial_direction(west, north)))) * u.deg
+        columns["surface_length"] = curves.mean(stretch) * length * u.Mm
+        columns["surface_orientation"] = undoubled(curves.mean(stretch * doubled(axial_direction(west, north)))) * u.deg
     return QTable(columns)

@@ -15,9 +15,10 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.labels import chosen_rows
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril.fibrils.catalog import end_points
+from sunkit_fibril._world.maps import option_of
+from sunkit_fibril.fibrils.catalog import curves_of, end_points
 from sunkit_fibril.fibrils.editing import changes
-from sunkit_fibril.fibrils.editing.pieces import paths_of, point_rows
+from sunkit_fibril.fibrils.editing.extraction import point_rows
 from sunkit_fibril.fibrils.editing.rebuild import LINE_MAPS, rebuild
 from sunkit_fibril.io.result_table import ResultTable
 from sunkit_fibril.io.results import read_result, write_result
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 _KIND, _VERSION = "FibrilTracing", 2
 _MAPS = ("mask", "labels", "probability", "aleatoric", "epistemic", "orientation", "orientation_error", "image")
 _TABLES = ("catalog", "points")
+# Files up to version 2 do not list their inherited columns, and only the tracing of a scan had any.
+_SCAN_COLUMNS = ("wavelength", "wavelength_min", "wavelength_max", "velocity", "velocity_error", "wing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +76,12 @@ class FibrilTracing(Result):
     """One row a fibril; see :ref:`catalog` for the columns."""
     points: QTable
     """The points of every `curve`: ``label``, ``x``, ``y``, ``distance`` along it, and the measures there."""
+    polarity: str = "dark"
+    """Whether the fibrils are "dark" or "bright"."""
+    method: str = "network"
+    """The method of `trace_fibrils` that found them."""
+    inherited_columns: tuple[str, ...] = ()
+    """The added columns of `catalog` that hold for any part of a fibril, so that `submap` keeps their values."""
 
     def __post_init__(self) -> None:
         remedy = "Use tracing[rows], split or add, or change a copy of the table."
@@ -226,9 +235,11 @@ class FibrilTracing(Result):
                 stored.tables[table][name] = np.full(len(stored.tables[table]), np.nan) * unit
         catalog = stored.tables["catalog"]
         if "drawn" not in catalog.colnames:
-            paths, grid = paths_of(stored.tables["points"]), SkyGrid.from_map(stored.maps["mask"])
+            curves, grid = curves_of(stored.tables["points"]), SkyGrid.from_map(stored.maps["mask"])
             # The catalog may have been sorted, and the points are in order of label.
             ranks = np.argsort(np.argsort(catalog["label"]))
-            catalog.update({name: ends[ranks] for name, ends in end_points(paths, grid).items()})
+            catalog.update({name: ends[ranks] for name, ends in end_points(curves, grid).items()})
             catalog["drawn"] = np.zeros(len(catalog), bool)
-        return cls(**stored.maps, **stored.tables)
+        options = {name: option_of(stored.maps["mask"], name.upper()) for name in ("polarity", "method")}
+        inherited = _SCAN_COLUMNS if option_of(stored.maps["mask"], "BANDS") else ()
+        return cls(**stored.maps, **stored.tables, **options, inherited_columns=inherited)

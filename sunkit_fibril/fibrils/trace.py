@@ -9,7 +9,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.rng import Rng, draw_seed
 from sunkit_fibril.fibrils.assemble import assemble
-from sunkit_fibril.fibrils.centrelines.curves import ORIENTATION_FITS
+from sunkit_fibril.fibrils.centrelines.fitting import ORIENTATION_FITS
 from sunkit_fibril.fibrils.detect import crest_fibrils, whole_fibrils
 from sunkit_fibril.fibrils.preprocess import prepare_map
 from sunkit_fibril.fibrils.pyramid import make_pyramid

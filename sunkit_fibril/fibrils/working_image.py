@@ -52,13 +52,18 @@ class WorkingImage:
         """The `~sunkit_fibril.fibrils.normalise.box_contrast`."""
         return box_contrast(self.intensity, self.valid, self.step)
 
-    def to_input(self, positions: NDArray) -> NDArray[np.float64]:
-        """Convert rows of (x, y) from working pixels to input pixels."""
-        return (positions + 0.5) * self.zoom - 0.5
+    def to_input(self, points: NDArray[np.complex128]) -> NDArray[np.complex128]:
+        """Convert x + 1j * y from working pixels to input pixels."""
+        return rescale(points, *1 / self.zoom)
 
-    def from_input(self, positions: NDArray) -> NDArray[np.float64]:
-        """Convert rows of (x, y) from input pixels to working pixels."""
-        return (positions + 0.5) / self.zoom - 0.5
+    def from_input(self, points: NDArray[np.complex128]) -> NDArray[np.complex128]:
+        """Convert x + 1j * y from input pixels to working pixels."""
+        return rescale(points, *self.zoom)
+
+
+def rescale(points: NDArray[np.complex128], zoom_x: float, zoom_y: float) -> NDArray[np.complex128]:
+    """Return x + 1j * y on a grid with the same corner, whose pixels are larger by the zooms."""
+    return (points.real + 0.5) / zoom_x - 0.5 + 1j * ((points.imag + 0.5) / zoom_y - 0.5)
 
 
 def working_shape(shape: tuple[int, ...], pixel_matrix: NDArray[np.float64]) -> tuple[int, int]:

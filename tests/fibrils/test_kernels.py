@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from sunkit_fibril._utils.angles import axial, axial_difference, doubled, undoubled
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.fibrils.centrelines.linking import link_chains
-from sunkit_fibril.fibrils.centrelines.polynomials import fit_y_on_x
-from sunkit_fibril.fibrils.centrelines.raster import SHORTEST_FIBRIL, draw_paths
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths, find_chains
+from sunkit_fibril.fibrils.centrelines.skeleton import find_chains
 from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
+from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL, draw_curves
+from sunkit_fibril.fibrils.curves.polynomials import fit_y_on_x
 from sunkit_fibril.fibrils.normalise import _below_background
 from sunkit_fibril.fibrils.working_image import working_shape
 
@@ -41,8 +42,8 @@ def test_any_probability_gives_connected_paths_that_share_no_pixel(seed):
 def test_a_drawn_line_is_thin_connected_and_close(angle, x, y):
     direction = np.array([np.cos(angle), np.sin(angle)])
     centre = np.array([20 + x, 20 + y])
-    pixels, _, _ = draw_paths(
-        Paths(centre + np.outer(np.arange(-15, 16), direction), np.array([0, 31])), (42, 42), crossing=False
+    pixels, _ = draw_curves(
+        Curves.single((centre + np.outer(np.arange(-15, 16), direction)) @ [1, 1j]), (42, 42), crossing=False
     )
     mask = np.zeros((42, 42), int)
     mask.flat[pixels] = 1
@@ -53,8 +54,8 @@ def test_a_drawn_line_is_thin_connected_and_close(angle, x, y):
 
 def test_specks_are_not_drawn():
     for size in (SHORTEST_FIBRIL - 1, SHORTEST_FIBRIL):
-        line = Paths(np.column_stack([np.arange(size), np.zeros(size)]) + 2, np.array([0, size]))
-        assert len(draw_paths(line, (12, 12), crossing=False)[0]) == (size if size == SHORTEST_FIBRIL else 0)
+        line = Curves.single(np.arange(size) + 2 + 2j)
+        assert len(draw_curves(line, (12, 12), crossing=False)[0]) == (size if size == SHORTEST_FIBRIL else 0)
 
 
 @pytest.mark.parametrize(("gap_contrast", "pieces"), [(1.0, 1), (-1.0, 2)])

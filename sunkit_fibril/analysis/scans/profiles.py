@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril.analysis._lookup import Corners
-from sunkit_fibril.fibrils.editing.pieces import Piece, as_curves, working_pixel
+from sunkit_fibril.fibrils.editing.extraction import in_pixels, working_pixel
 from sunkit_fibril.spectra.lines.setup import LineSetup
 
 # The spectra are read along the fibril and its two flanks, at these multiples of its FWHM. Further out, the flanks
@@ -48,15 +49,15 @@ class MeanSpectra(NamedTuple):
         return np.fmax.reduce(self.contrast) > _LEAST_GAIN * np.maximum(self.photospheric, 0)
 
 
-def read_profiles(setup: LineSetup, pieces: list[Piece], bright: bool) -> MeanSpectra:
+def read_profiles(setup: LineSetup, curves: Curves, bright: bool) -> MeanSpectra:
     """Read the spectra of all the curves in one pass over the cube."""
-    grid, count = setup.spectra.grid, len(pieces)
-    curves = as_curves(pieces, grid)
-    widths = np.fmax(np.concatenate([piece.measures[2].real for piece in pieces]), 2 * working_pixel(grid))
-    normal = grid.pixel_steps(1j * curves.tangent * widths)
-    x, y = curves.paths.xy.T[:, None] + normal[:, None] * _ACROSS[:, None]
+    grid, count = setup.spectra.grid, len(curves)
+    curves = in_pixels(curves, grid)
+    widths = np.fmax(curves["width"], 2 * working_pixel(grid))
+    normal = grid.pixel_steps(1j * curves["tangent"] * widths)
+    x, y = curves.xy.T[:, None] + normal[:, None] * _ACROSS[:, None]
     corners = Corners.around(x.ravel(), y.ravel(), grid.shape)
-    lines = np.broadcast_to((count * np.arange(len(_ACROSS))[:, None] + curves.paths.owners).ravel(), (4, x.size))
+    lines = np.broadcast_to((count * np.arange(len(_ACROSS))[:, None] + curves.owners).ravel(), (4, x.size))
     pixels = corners.rows * grid.shape[1] + corners.columns
     shape = (grid.shape[0] * grid.shape[1], count * len(_ACROSS))
     weights = sparse.csr_array((corners.weights.ravel(), (pixels.ravel(), lines.ravel())), shape)
@@ -71,8 +72,8 @@ def read_profiles(setup: LineSetup, pieces: list[Piece], bright: bool) -> MeanSp
     for met, totals in setup.spectra.map_blocks(add_up, "Reading the fibrils' spectra"):
         sums[:, met] += totals
     total, valid = sums.reshape(2, len(setup.wavelengths), len(_ACROSS), count)
-    means = (total / np.where(2 * valid > curves.paths.sizes, valid, np.nan)).astype(np.float32)
-    shifts = np.zeros(count) if setup.shifts is None else curves.paths.mean(curves.paths.at(setup.shifts))
+    means = (total / np.where(2 * valid > curves.sizes, valid, np.nan)).astype(np.float32)
+    shifts = np.zeros(count) if setup.shifts is None else curves.mean(curves.at(setup.shifts))
     on, left, right = means.swapaxes(0, 1)
     # At the edge of the data, one flank serves.
     beside = (np.fmin(left, right) + np.fmax(left, right)) / 2

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import astropy.units as u
@@ -12,6 +11,7 @@ from ndcube import NDCube
 from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.rng import Rng, draw_seed
@@ -20,13 +20,12 @@ from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.maps import KIND_KEY, with_data
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.scans.bands import Bands, bin_planes
-from sunkit_fibril.analysis.scans.joining import join_ends
-from sunkit_fibril.analysis.scans.merging import Sighting, merge
+from sunkit_fibril.analysis.scans.joining import join_by_spectrum
+from sunkit_fibril.analysis.scans.merging import merge
 from sunkit_fibril.analysis.scans.profiles import read_profiles, wavelengths_seen
 from sunkit_fibril.analysis.scans.velocities import cloud_centres
-from sunkit_fibril.fibrils.catalog import SPECTRAL_COLUMNS
-from sunkit_fibril.fibrils.editing.pieces import Piece, working_pixel
-from sunkit_fibril.fibrils.editing.rebuild import LINE_MAPS, rebuild
+from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
+from sunkit_fibril.fibrils.editing.rebuild import EVIDENCE_MAPS, LINE_MAPS, rebuild
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import trace_fibrils
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
@@ -34,7 +33,11 @@ from sunkit_fibril.spectra.lines.window import core_centre
 
 __all__ = ["trace_scan"]
 
-_EVIDENCE = ("probability", "aleatoric", "epistemic")
+# What is measured in the spectrum of each fibril. The column ``wing`` follows from these.
+_SPECTRAL_COLUMNS = {
+    **dict.fromkeys(["wavelength", "wavelength_min", "wavelength_max"], u.AA),
+    **dict.fromkeys(["velocity", "velocity_error"], u.km / u.s),
+}
 # The core of the line reaches this share of its FWHM from the centre.
 _CORE = 0.25
 
@@ -110,19 +113,19 @@ def trace_scan(
         "device": device,
     }
     options |= {"off_limb": off_limb, "keep_spoiled": keep_spoiled, "rng": draw_seed(rng)}
-    tracing, sightings = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
-    pieces = merge(sightings, working_pixel(spectra.grid))
-    pieces, columns = _measure_spectra(setup, bands, pieces, rest, bright)
+    tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
+    curves = merge(traced, working_pixel(spectra.grid))
+    curves, columns = _measure_spectra(setup, bands, curves, rest, bright)
 
     # Widths and contrasts are measured where the contrast is greatest. Labels run from the blue wing to the red.
     homes = np.abs(columns["wavelength"][:, None] - bands.wavelengths).argmin(axis=1)
     labels = np.argsort(np.argsort(homes, kind="stable")) + 1
     for band in np.unique(homes):
-        chosen = [pieces[index]._replace(label=labels[index]) for index in np.flatnonzero(homes == band)]
+        chosen = curves.with_properties(label=labels).select(homes == band)
         tracing = rebuild(replace(tracing, image=to_map(bands.images[band])), np.arange(len(tracing)), chosen)
 
     rows = rows_of(labels, tracing.catalog["label"])
-    for name, unit in SPECTRAL_COLUMNS.items():
+    for name, unit in _SPECTRAL_COLUMNS.items():
         tracing.catalog[name] = columns[name][rows] * unit
     reach = _CORE * setup.usual_line.width
     wing = 1 * (columns["wavelength_min"] > centre + reach) - (columns["wavelength_max"] < centre - reach)
@@ -130,8 +133,8 @@ def trace_scan(
     image = with_data(tracing.mask, bands.composite(bright))
     image.meta["btype"], image.plot_settings = "Greatest contrast in the scan", to_map(image.data).plot_settings
     image.meta[KIND_KEY] = MapKind.IMAGE.name
-    tracing = replace(tracing, image=image)
-    for name in (*LINE_MAPS, *_EVIDENCE, "image"):
+    tracing = replace(tracing, image=image, inherited_columns=(*_SPECTRAL_COLUMNS, "wing"))
+    for name in (*LINE_MAPS, *EVIDENCE_MAPS, "image"):
         getattr(tracing, name).meta.update({key: value for key, value in cards.items() if value is not None})
     return tracing
 
@@ -154,40 +157,37 @@ def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float
     return centre if setup.line.sign < 0 else rest, rest, source
 
 
-def _trace_bands(
-    bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTracing]
-) -> tuple[FibrilTracing, list[Sighting]]:
+def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTracing]) -> tuple[FibrilTracing, Curves]:
     """Return a tracing without fibrils, whose probability is the greatest of any band, and the curves of all bands."""
-    sightings: list[Sighting] = []
-    empty = None
+    traced, empty = [], None
     with progress_bar(len(bands.images), "Tracing", unit="band") as bar:
         for image in bands.images:
             tracing = trace(image)
             catalog = tracing.catalog
-            strengths = np.fmax(catalog["contrast"].value, 1e-3) * catalog["length"].value
-            sightings += map(Sighting, (Piece.of(tracing, label) for label in catalog["label"]), strengths)
+            prominence = np.fmax(catalog["contrast"].value, 1e-3) * catalog["length"].value
+            traced.append(extract(tracing, catalog["label"]).with_properties(prominence=prominence))
             if empty is None:
                 empty = tracing[:0]
             likelier = np.isnan(empty.probability.data) | (tracing.probability.data > empty.probability.data)
-            for name in _EVIDENCE:
+            for name in EVIDENCE_MAPS:
                 np.copyto(getattr(empty, name).data, getattr(tracing, name).data, where=likelier)
             bar.update()
     assert empty is not None
-    return empty, sightings
+    return empty, Curves.concatenate(traced)
 
 
 def _measure_spectra(
-    setup: LineSetup, bands: Bands, pieces: list[Piece], rest: float, bright: bool
-) -> tuple[list[Piece], dict[str, NDArray[np.float64]]]:
-    """Return the whole fibrils that lie in the chromosphere, and their `SPECTRAL_COLUMNS`."""
-    values = np.full((len(SPECTRAL_COLUMNS), len(pieces)), np.nan)
-    if pieces:
-        profiles = read_profiles(setup, pieces, bright)
-        if len(joined := join_ends(pieces, profiles.contrast, working_pixel(setup.spectra.grid))) < len(pieces):
-            pieces, profiles, values = joined, read_profiles(setup, joined, bright), values[:, : len(joined)]
+    setup: LineSetup, bands: Bands, curves: Curves, rest: float, bright: bool
+) -> tuple[Curves, dict[str, NDArray[np.float64]]]:
+    """Return the whole fibrils that lie in the chromosphere, and their `_SPECTRAL_COLUMNS`."""
+    values = np.full((len(_SPECTRAL_COLUMNS), len(curves)), np.nan)
+    if curves:
+        profiles = read_profiles(setup, curves, bright)
+        if len(joined := join_by_spectrum(curves, profiles.contrast, working_pixel(setup.spectra.grid))) < len(curves):
+            curves, profiles, values = joined, read_profiles(setup, joined, bright), values[:, : len(joined)]
         values[:3] = wavelengths_seen(setup.wavelengths, profiles.contrast) + profiles.shifts
         if bands.have_spectra:
             centres, errors = cloud_centres(setup.wavelengths, bands.wavelengths, setup.usual_line, profiles)
             values[3:] = np.array([centres - rest, errors]) * SPEED_OF_LIGHT / rest
-        pieces, values = list(compress(pieces, profiles.chromospheric)), values[:, profiles.chromospheric]
-    return pieces, dict(zip(SPECTRAL_COLUMNS, values, strict=True))
+        curves, values = curves.select(profiles.chromospheric), values[:, profiles.chromospheric]
+    return curves, dict(zip(_SPECTRAL_COLUMNS, values, strict=True))

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sunkit_fibril.fibrils.centrelines.following import Trails, follow_fibrils
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.fibrils.centrelines.following import follow_fibrils, typical
 from sunkit_fibril.fibrils.centrelines.joining import flanks, join_trails
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
-from sunkit_fibril.fibrils.network.views import ANGLE, WIDTH, Evidence
+from sunkit_fibril.fibrils.network.views import Evidence
 from sunkit_fibril.fibrils.working_image import near_invalid
 
 # Anything shorter, in working pixels or in its own widths, is a spot or a mottle.
@@ -19,26 +19,25 @@ _BROAD, _TWO_SIDED = 11.0, 0.65
 
 def candidate_fibrils(
     evidence: Evidence, intensity: NDArray[np.float32], valid: NDArray[np.bool_], step: float, coarse_disk: bool = False
-) -> Trails:
+) -> Curves:
     """Return the trails through the ``valid`` pixels of an image whose digitisation is ``step``."""
     trails = follow_fibrils(evidence, valid)
     trails = join_trails(trails.select(_valleys(trails, intensity, step)), intensity, coarse_disk)
-    elongated = trails.paths.lengths >= np.maximum(_SHORTEST, _ROUNDEST * np.exp(trails.typical(WIDTH)))
+    elongated = trails.lengths >= np.maximum(_SHORTEST, _ROUNDEST * np.exp(typical(trails, "log_width")))
     return trails.select(elongated & ~_flanked_by_edge(trails, valid))
 
 
-def _valleys(trails: Trails, intensity: NDArray[np.float32], step: float) -> NDArray[np.bool_]:
+def _valleys(trails: Curves, intensity: NDArray[np.float32], step: float) -> NDArray[np.bool_]:
     """Return the trails that are deeper than the digitisation and, if broad, have a brighter side on either hand."""
-    sides, paths = flanks(trails, intensity), trails.paths
-    two_sided = (paths.mean(1.0 * (sides.min(axis=0) > 0)) > _TWO_SIDED) | (trails.typical(WIDTH) < np.log(_BROAD))
-    return two_sided & (paths.mean(sides.mean(axis=0)) > _SHALLOWEST * step)
-
-
-def _flanked_by_edge(trails: Trails, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Return the trails of which one side is mostly unseen, so that they may be mere slopes."""
-    (paths, outputs), edge = trails, near_invalid(valid, 1)
-    aside = (0.7 * np.exp(outputs[:, WIDTH]))[:, None] * np.column_stack(
-        [-np.sin(outputs[:, ANGLE]), np.cos(outputs[:, ANGLE])]
+    sides = flanks(trails, intensity)
+    two_sided = (trails.mean(1.0 * (sides.min(axis=0) > 0)) > _TWO_SIDED) | (
+        typical(trails, "log_width") < np.log(_BROAD)
     )
-    left, right = (Paths(paths.xy + sign * aside, paths.starts).at(edge) for sign in (1, -1))
-    return paths.mean(1 * (left | right)) > 0.5
+    return two_sided & (trails.mean(sides.mean(axis=0)) > _SHALLOWEST * step)
+
+
+def _flanked_by_edge(trails: Curves, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return the trails of which one side is mostly unseen, so that they may be mere slopes."""
+    aside, edge = 0.7j * np.exp(trails["log_width"] + 1j * trails["angle"]), near_invalid(valid, 1)
+    left, right = (trails.with_points(trails.points + sign * aside).at(edge) for sign in (1, -1))
+    return trails.mean(1 * (left | right)) > 0.5

@@ -4,27 +4,26 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from sunkit_fibril.fibrils.centrelines.following import Trails
-from sunkit_fibril.fibrils.network.views import ANGLE_ERROR, PRESENCE, STRENGTH, WIDTH
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.fibrils.centrelines.following import typical
 
 #: The coefficients of a network that training has not yet calibrated.
 UNCALIBRATED = (-0.5, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
-def fibril_features(trails: Trails) -> NDArray[np.float64]:
+def fibril_features(trails: Curves) -> NDArray[np.float64]:
     """Return the terms of the logistic function, a row a fibril."""
-    paths, outputs = trails
-    presence = outputs[:, PRESENCE]
-    mean, strength = special.logit(paths.mean(presence).clip(0.02, 0.98)), trails.typical(STRENGTH)
+    presence = trails["presence"]
+    mean, strength = special.logit(trails.mean(presence).clip(0.02, 0.98)), typical(trails, "log_contrast")
     # The square brings out the clearest stretches, which are evidence however faint the rest is.
-    clearest = special.logit(np.sqrt(paths.mean(presence**4) / paths.mean(presence**2)).clip(0.02, 0.98))
-    aspect = np.log(paths.lengths / np.exp(trails.typical(WIDTH)).clip(4) / 8).clip(max=1.5)
-    vagueness = trails.typical(ANGLE_ERROR) + 3
+    clearest = special.logit(np.sqrt(trails.mean(presence**4) / trails.mean(presence**2)).clip(0.02, 0.98))
+    aspect = np.log(trails.lengths / np.exp(typical(trails, "log_width")).clip(4) / 8).clip(max=1.5)
+    log_angle_error = typical(trails, "log_angle_error") + 3
     return np.column_stack(
-        [np.ones_like(mean), mean, clearest, aspect, aspect * mean, strength.clip(-1.5, 1.5), vagueness]
+        [np.ones_like(mean), mean, clearest, aspect, aspect * mean, strength.clip(-1.5, 1.5), log_angle_error]
     )
 
 
-def confidence(trails: Trails, coefficients: NDArray[np.floating]) -> NDArray[np.float64]:
+def confidence(trails: Curves, coefficients: NDArray[np.floating]) -> NDArray[np.float64]:
     """Return the probability that each fibril is real."""
     return special.expit(fibril_features(trails) @ coefficients)

@@ -1,13 +1,12 @@
 """Follow each fibril from end to end through the network's cells, in position, direction and width."""
 
 import cmath
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.curves import Curves, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths, starts_of
 from sunkit_fibril.fibrils.network.views import (
     ANGLE,
     ANGLE_ERROR,
@@ -29,8 +28,8 @@ _RISING, _FALLING = np.log([2.9, 4.5]), np.log([11.0, 17.0])
 # A fibril starts from a cell of this probability. The surest go first, and among those the strongest and broadest.
 _SEED, _STRONG_FIRST, _BROAD_FIRST = 0.5, 2.0, 0.3
 # A step adds to the evidence if the probability is above this; where a fibril that is already traced lies in the way,
-# the share _SHELTER of that is waived.
-_BREAK_EVEN, _SHELTER = 0.4, 0.8
+# the share _CROSSING_DISCOUNT of that is waived.
+_BREAK_EVEN, _CROSSING_DISCOUNT = 0.4, 0.8
 # The gap that ends a walk, in pixels or, for a broad fibril, in sevenths of its width; and what passing an end costs.
 _LONGEST_GAP, _END_COST = 6.0, 0.6
 # The share of each measured correction that a step takes up.
@@ -41,43 +40,45 @@ _MISS, _TURN, _WIDTH_CHANGE = 1.4, 0.23, 0.6
 _SAME_PLACE, _SAME_ANGLE, _SAME_WIDTH = 1.5, 0.3, 0.75
 # The most steps each way from a seed, which take a thin fibril across the largest full disk.
 _LONGEST = 4000
+# The fields of a trail, and the network's output that each holds. The angle is on the working grid, in radians.
+_FIELDS = {
+    "presence": PRESENCE,
+    "variance": VARIANCE,
+    "angle": ANGLE,
+    "log_angle_error": ANGLE_ERROR,
+    "log_width": WIDTH,
+    "log_contrast": STRENGTH,
+}
 
 
-class Trails(NamedTuple):
-    """The fibrils as followed, on the working grid, with the network's outputs at each point."""
-
-    paths: Paths
-    outputs: NDArray[np.float64]
-
-    def typical(self, output: int) -> NDArray[np.float64]:
-        """Return the mean of an output along each fibril, in which gaps count for little."""
-        presence = self.outputs[:, PRESENCE] + 1e-6
-        return self.paths.mean(presence * self.outputs[:, output]) / self.paths.mean(presence)
-
-    def select(self, kept: NDArray[np.bool_]) -> "Trails":
-        """Return some of the fibrils."""
-        return Trails(self.paths.select(kept), self.outputs[np.repeat(kept, self.paths.sizes)])
+def typical(trails: Curves, name: str) -> NDArray[np.float64]:
+    """Return the mean of a field along each fibril, in which gaps count for little."""
+    return trails.mean(trails[name], trails["presence"] + 1e-6)
 
 
-def follow_fibrils(evidence: Evidence, valid: NDArray[np.bool_]) -> Trails:
+def follow_fibrils(evidence: Evidence, valid: NDArray[np.bool_]) -> Curves:
     """Return every fibril, starting from the clearest, so that it keeps its way where a fainter one meets it."""
     cells = evidence.cells
     seeds = np.flatnonzero((cells[:, PRESENCE] > _SEED)[evidence.slots])
-    said, view = cells[evidence.slots[seeds]], evidence.starts.searchsorted(seeds, "right") - 1
-    central = (np.abs(said[:, OFFSET]) <= CELL_ROWS / 2) & (np.abs(said[:, ANGLE]) < 0.3)
-    central &= (said[:, WIDTH] < _FALLING.mean()) & ((evidence.sizes[view] == 1) | (said[:, WIDTH] > _RISING.mean()))
+    outputs, view = cells[evidence.slots[seeds]], evidence.starts.searchsorted(seeds, "right") - 1
+    central = (np.abs(outputs[:, OFFSET]) <= CELL_ROWS / 2) & (np.abs(outputs[:, ANGLE]) < 0.3)
+    central &= (outputs[:, WIDTH] < _FALLING.mean()) & (
+        (evidence.sizes[view] == 1) | (outputs[:, WIDTH] > _RISING.mean())
+    )
     clarity = (
-        -np.log(1.01 - said[:, PRESENCE])
-        + _STRONG_FIRST * said[:, STRENGTH]
-        + _BROAD_FIRST * (said[:, WIDTH] + np.log(evidence.sizes[view]))
+        -np.log(1.01 - outputs[:, PRESENCE])
+        + _STRONG_FIRST * outputs[:, STRENGTH]
+        + _BROAD_FIRST * (outputs[:, WIDTH] + np.log(evidence.sizes[view]))
     )
     order = np.flatnonzero(central)[np.argsort(-clarity[central], kind="stable")]
     seeds, view = seeds[order], view[order]
     row, column = np.divmod(seeds - evidence.starts[view], evidence.columns[view])
     slots = evidence.slots[seeds]
-    said, size, along = cells[slots].astype(float), evidence.sizes[view], evidence.alongs[view]
-    points = evidence.origins[view] + size * along * (CELL_COLUMNS * column + 1j * (CELL_ROWS * row + said[:, OFFSET]))
-    headings, widths = along * np.exp(1j * said[:, ANGLE]), said[:, WIDTH] + np.log(size)
+    outputs, size, along = cells[slots].astype(float), evidence.sizes[view], evidence.alongs[view]
+    points = evidence.origins[view] + size * along * (
+        CELL_COLUMNS * column + 1j * (CELL_ROWS * row + outputs[:, OFFSET])
+    )
+    headings, widths = along * np.exp(1j * outputs[:, ANGLE]), outputs[:, WIDTH] + np.log(size)
 
     taken, sizes = np.zeros(len(cells), bool), np.zeros(len(seeds), np.intp)
     parts, done = [np.empty((0, _TAKEN + 3))], 0
@@ -88,7 +89,8 @@ def follow_fibrils(evidence: Evidence, valid: NDArray[np.bool_]) -> Trails:
         parts.append(rows[:used])
         done += count
     rows = np.vstack(parts)
-    return Trails(Paths(rows[:, -2:].copy(), starts_of(sizes[sizes > 0])), rows[:, :-2])
+    fields = {name: rows[:, output] for name, output in _FIELDS.items()}
+    return Curves(rows[:, -2] + 1j * rows[:, -1], starts_of(sizes[sizes > 0]), fields)
 
 
 @kernel
@@ -146,31 +148,31 @@ def _walk(
     """
     score, best, end, curvature, turned = 0.0, -np.inf, 0, 0.0, 0.0
     for index in range(len(trail)):
-        said, scale = trail[index], max(np.exp(width) / 7, 1.0)
-        _read(evidence, taken, point, heading, width, said)
-        measured = point + 1j * heading * said[OFFSET]
-        said[-2], said[-1] = measured.real, measured.imag
+        outputs, scale = trail[index], max(np.exp(width) / 7, 1.0)
+        _read(evidence, taken, point, heading, width, outputs)
+        measured = point + 1j * heading * outputs[OFFSET]
+        outputs[-2], outputs[-1] = measured.real, measured.imag
         row, column = round(measured.imag), round(measured.real)
         if not (0 <= row < valid.shape[0] and 0 <= column < valid.shape[1] and valid[row, column]):
-            said[PRESENCE] = said[VARIANCE] = 0
-        presence, step = said[PRESENCE], 2 * scale
-        score += 2 * (presence - _BREAK_EVEN * (1 - _SHELTER * said[_TAKEN]))
+            outputs[PRESENCE] = outputs[VARIANCE] = 0
+        presence, step = outputs[PRESENCE], 2 * scale
+        score += 2 * (presence - _BREAK_EVEN * (1 - _CROSSING_DISCOUNT * outputs[_TAKEN]))
         if score > best:
             best, end = score, index + 1
         elif score < best - _LONGEST_GAP * _BREAK_EVEN:
             break
         if index > 2:
-            score -= _END_COST * max(said[END] - 0.2, 0)
+            score -= _END_COST * max(outputs[END] - 0.2, 0)
         trust = presence**2 / (presence**2 + 0.1)
-        curvature = curvature * (0.9 + 0.08 * trust) + _CURVATURE_GAIN * trust * said[ANGLE] / step * (index > 0)
-        turn = _ANGLE_GAIN * trust * said[ANGLE]
+        curvature = curvature * (0.9 + 0.08 * trust) + _CURVATURE_GAIN * trust * outputs[ANGLE] / step * (index > 0)
+        turn = _ANGLE_GAIN * trust * outputs[ANGLE]
         point += _POSITION_GAIN * trust * (measured - point) + step * heading * np.exp(
             1j * (turn + curvature * step / 2)
         )
         heading *= np.exp(1j * (turn + curvature * step))
-        width += _WIDTH_GAIN * trust * (said[WIDTH] - width)
+        width += _WIDTH_GAIN * trust * (outputs[WIDTH] - width)
         turned += turn + curvature * step
-        said[ANGLE] = cmath.phase(heading * np.exp(1j * (said[ANGLE] - turn - curvature * step)))
+        outputs[ANGLE] = cmath.phase(heading * np.exp(1j * (outputs[ANGLE] - turn - curvature * step)))
         # A ring must end somewhere.
         if abs(turned) > 1.5 * np.pi:
             break
@@ -192,15 +194,15 @@ def _read(
     point: complex,
     heading: complex,
     width: float,
-    said: NDArray,
+    outputs: NDArray,
 ) -> None:
     """
-    Average into ``said`` the cells that describe a fibril of this position, direction and logarithmic width.
+    Average into ``outputs`` the cells that describe a fibril of this position, direction and logarithmic width.
 
     Its offset and angle are to the left of those given. Cells of other fibrils count only as `_TAKEN`.
     """
-    for output in range(len(said)):
-        said[output] = 0
+    for output in range(len(outputs)):
+        outputs[output] = 0
     views = total = 0.0
     for view in range(len(evidence.sizes)):
         size, relative = evidence.sizes[view], heading * evidence.alongs[view].conjugate()
@@ -231,27 +233,27 @@ def _read(
                     other = max(other, match)
                     continue
                 free = max(free, match)
-                say = weight * match * match * (1.05 - abs(row - height / CELL_ROWS))
-                total += say
-                said[OFFSET] += say * miss * size
-                said[ANGLE] += say * turn
-                said[WIDTH] += say * (cell[WIDTH] - own)
+                cell_weight = weight * match * match * (1.05 - abs(row - height / CELL_ROWS))
+                total += cell_weight
+                outputs[OFFSET] += cell_weight * miss * size
+                outputs[ANGLE] += cell_weight * turn
+                outputs[WIDTH] += cell_weight * (cell[WIDTH] - own)
                 for output in (STRENGTH, END, ANGLE_ERROR, VARIANCE):
-                    said[output] += say * cell[output]
-            said[PRESENCE] += weight * free
-            said[_TAKEN] += weight * max(other - free, 0.0)
+                    outputs[output] += cell_weight * cell[output]
+            outputs[PRESENCE] += weight * free
+            outputs[_TAKEN] += weight * max(other - free, 0.0)
     for output in (OFFSET, ANGLE, WIDTH, STRENGTH, END, ANGLE_ERROR, VARIANCE):
-        said[output] /= total + 1e-12
-    said[PRESENCE] /= views + 1e-12
-    said[VARIANCE] = min(said[VARIANCE], said[PRESENCE] * (1 - said[PRESENCE]))
-    said[_TAKEN] /= views + 1e-12
-    said[WIDTH] += width
+        outputs[output] /= total + 1e-12
+    outputs[PRESENCE] /= views + 1e-12
+    outputs[VARIANCE] = min(outputs[VARIANCE], outputs[PRESENCE] * (1 - outputs[PRESENCE]))
+    outputs[_TAKEN] /= views + 1e-12
+    outputs[WIDTH] += width
 
 
 @kernel_part
-def _take(evidence: Evidence, taken: NDArray[np.bool_], said: NDArray[np.float64]) -> None:
+def _take(evidence: Evidence, taken: NDArray[np.bool_], outputs: NDArray[np.float64]) -> None:
     """Mark the cells, of every view and level, that describe the fibril at one point of a trail."""
-    point, heading, width = complex(said[-2], said[-1]), np.exp(1j * said[ANGLE]), np.exp(said[WIDTH])
+    point, heading, width = complex(outputs[-2], outputs[-1]), np.exp(1j * outputs[ANGLE]), np.exp(outputs[WIDTH])
     for view in range(len(evidence.sizes)):
         size, relative = evidence.sizes[view], heading * evidence.alongs[view].conjugate()
         own = width / size

@@ -3,30 +3,29 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.disk.surface import surface_steps
-from sunkit_fibril.fibrils.centrelines.curves import Curves
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
 from sunkit_fibril.fibrils.preprocess import Prepared
 
 # The mean probability asked of a fibril rises with its foreshortening. Both numbers are multiples of the threshold.
 _THRESHOLD_SLOPE, _HIGHEST_THRESHOLD = 2.0, 1.6
 # No mottle is this many times darker than is typical; filaments are.
-_FILAMENT = 3.5
+_FILAMENT_CONTRAST = 3.5
 
 
 def stretched_mottles(
     prepared: Prepared, curves: Curves, probability: NDArray[np.float32], threshold: float
 ) -> NDArray[np.bool_]:
     """Return the curves that are below a probability threshold that rises with foreshortening."""
-    grid, paths = prepared.disk, curves.paths
+    grid = prepared.disk
     if grid is None or not prepared.coarse_disk:
-        return np.zeros(len(paths.sizes), bool)
-    step_x, step_y = grid.pixel_steps(1j * curves.tangent)
-    across = np.hypot(*surface_steps(grid, paths.xy[:, 0], paths.xy[:, 1], step_x, step_y))
+        return np.zeros(len(curves), bool)
+    step_x, step_y = grid.pixel_steps(1j * curves["tangent"])
+    across = np.hypot(*surface_steps(grid, curves.points.real, curves.points.imag, step_x, step_y))
     # This is 1 - mu ** 2 for a fibril along the limb, and 0 for a radial one.
-    foreshortening = paths.mean(1 - (grid.megametres_per_arcsec / across) ** 2)
-    on_working = Paths(prepared.working.from_input(paths.xy), paths.starts)
-    below_threshold = paths.mean(on_working.at(probability)) < threshold * np.minimum(
+    foreshortening = curves.mean(1 - (grid.megametres_per_arcsec / across) ** 2)
+    on_working = curves.with_points(prepared.working.from_input(curves.points))
+    below_threshold = curves.mean(on_working.at(probability)) < threshold * np.minimum(
         _THRESHOLD_SLOPE * foreshortening, _HIGHEST_THRESHOLD
     )
-    return below_threshold & (paths.mean(on_working.at(prepared.working.contrast)) < _FILAMENT)
+    return below_threshold & (curves.mean(on_working.at(prepared.working.contrast)) < _FILAMENT_CONTRAST)

@@ -1,14 +1,12 @@
 """Join chains that continue one another, through junctions and across short gaps, into whole fibrils."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.fibrils.curves.joining import headings, join_ends
 
-# A lone pixel has no direction; a link jumps over it.
-_SHORTEST_CHAIN = 2
 _DIRECTION_PIXELS = 7
 _LONGEST_GAP = 7.5
 _SHARPEST_TURN = np.radians(42)
@@ -16,92 +14,29 @@ _SHARPEST_TURN = np.radians(42)
 _GAP_CONTRAST = 0.6
 
 
-def link_chains(chains: Paths, contrast: NDArray[np.float32]) -> Paths:
+def link_chains(chains: Curves, contrast: NDArray[np.float32]) -> Curves:
     """Return the fibrils' pixels. The straightest links are made first, and no link crosses another fibril."""
-    chains = chains.select(chains.sizes >= _SHORTEST_CHAIN)
-    # End 2k is the first pixel of chain k, and end 2k + 1 its last.
-    ends = np.column_stack([chains.starts[:-1], chains.starts[1:] - 1]).ravel()
-    inward = np.outer(np.minimum(chains.sizes - 1, _DIRECTION_PIXELS), [1, -1]).ravel()
-    position = chains.xy[ends] @ [1, 1j]
-    heading = position - chains.xy[ends + inward] @ [1, 1j]
-    heading /= np.abs(heading)
-
-    pairs = KDTree(chains.xy[ends]).query_pairs(_LONGEST_GAP, output_type="ndarray")
-    first, second = pairs.T
+    # A lone pixel has no direction; a link jumps over it.
+    chains = chains.select(chains.sizes > 1)
+    tips, heading = chains.points[chains.tips], headings(chains, _DIRECTION_PIXELS)
+    links = KDTree(chains.xy[chains.tips]).query_pairs(_LONGEST_GAP, output_type="ndarray")
+    first, second = (links := links[np.lexsort(links.T[::-1])]).T
     turn = np.abs(np.angle(-heading[first] / heading[second]))
-    gap = (position[second] - position[first]) * np.exp(-1j * np.angle(heading[first] - heading[second]))
-    aside = np.abs(gap.imag)
-    continues = (turn < _SHARPEST_TURN) & (gap.real > 0) & (aside < 1.1 + 0.15 * gap.real)
-    cost = np.round(turn + 0.3 * aside + 0.03 * gap.real, 6)
-    order = np.lexsort((second, first, cost))
-    pixels = chains.xy.astype(np.intp)
-    partner = _choose_links(pairs[order[continues[order]]], ends, pixels, contrast)
-    return Paths(*_join(partner, ends, pixels))
+    gap = (tips[second] - tips[first]) * np.exp(-1j * np.angle(heading[first] - heading[second]))
+    continues = (turn < _SHARPEST_TURN) & (gap.real > 1e-9) & (np.abs(gap.imag) < 1.1 + 0.15 * gap.real)
+    links, cost = links[continues], np.round(turn + 0.3 * np.abs(gap.imag) + 0.03 * gap.real, 6)[continues]
+    start, stop = tips[links].T
+    sizes = np.maximum(abs((stop - start).real), abs((stop - start).imag)).astype(np.intp) - 1
+    faintest = np.maximum(_GAP_CONTRAST * chains.at(contrast)[chains.tips[links]].min(axis=1), 0)
+    taken = set(chains.points.tolist())
 
+    def is_clear(link: int) -> bool:
+        bridge = Curves.single(np.round(np.linspace(start[link], stop[link], sizes[link] + 2)[1:-1]))
+        pixels = bridge.points.tolist()
+        if not taken.isdisjoint(pixels) or (len(pixels) > 2 and bridge.at(contrast).mean() <= faintest[link]):
+            return False
+        taken.update(pixels)
+        return True
 
-@numba.njit(nogil=True, cache=True)
-def _between(start: NDArray[np.intp], stop: NDArray[np.intp]) -> list[tuple[int, int]]:
-    """Return the (x, y) of the pixels on a straight line, without its two ends."""
-    x, y, width, height = start[0], start[1], stop[0] - start[0], stop[1] - start[1]
-    count = max(abs(width), abs(height))
-    return [(round(x + width * step / count), round(y + height * step / count)) for step in range(1, count)]
-
-
-@numba.njit(nogil=True, cache=True)
-def _choose_links(
-    pairs: NDArray[np.intp], ends: NDArray[np.intp], pixels: NDArray[np.intp], contrast: NDArray[np.float32]
-) -> NDArray[np.intp]:
-    """Return the end that each end is linked to, or -1."""
-    taken = np.zeros(contrast.shape, np.bool_)
-    for index in range(len(pixels)):
-        taken[pixels[index, 1], pixels[index, 0]] = True
-    partner = np.full(len(ends), -1)
-    far_end = np.arange(len(ends))
-    for end in range(len(ends)):
-        far_end[end] = end ^ 1
-    for index in range(len(pairs)):
-        first, second = pairs[index, 0], pairs[index, 1]
-        if partner[first] >= 0 or partner[second] >= 0 or far_end[first] == second:
-            continue
-        start, stop = pixels[ends[first]], pixels[ends[second]]
-        faintest = max(_GAP_CONTRAST * min(contrast[start[1], start[0]], contrast[stop[1], stop[0]]), 0.0)
-        bridge = _between(start, stop)
-        blocked, total = False, 0.0
-        for x, y in bridge:
-            blocked |= taken[y, x]
-            total += contrast[y, x]
-        if blocked or (len(bridge) > 2 and total <= faintest * len(bridge)):
-            continue
-        for x, y in bridge:
-            taken[y, x] = True
-        partner[first], partner[second] = second, first
-        one, other = far_end[first], far_end[second]
-        far_end[one], far_end[other] = other, one
-    return partner
-
-
-@numba.njit(nogil=True, cache=True)
-def _join(
-    partner: NDArray[np.intp], ends: NDArray[np.intp], pixels: NDArray[np.intp]
-) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    xy = np.empty((len(pixels) + len(ends) * int(_LONGEST_GAP), 2))
-    starts = np.zeros(len(ends) + 1, np.intp)
-    done = np.zeros(len(ends) // 2, np.bool_)
-    size = paths = 0
-    for end in range(len(ends)):
-        if partner[end] >= 0 or done[end // 2]:
-            continue
-        while end >= 0:
-            done[end // 2] = True
-            step, last = 1 - 2 * (end % 2), ends[end ^ 1]
-            for index in range(ends[end], last + step, step):
-                xy[size, 0], xy[size, 1] = pixels[index, 0], pixels[index, 1]
-                size += 1
-            end = partner[end ^ 1]
-            if end >= 0:
-                for x, y in _between(pixels[last], pixels[ends[end]]):
-                    xy[size, 0], xy[size, 1] = x, y
-                    size += 1
-        paths += 1
-        starts[paths] = size
-    return xy[:size], starts[: paths + 1]
+    linked = join_ends(chains, links, cost, bridge_sizes=sizes, accept=is_clear)
+    return linked.with_points(np.round(linked.points))

@@ -1,12 +1,11 @@
 """From a probability map to chains: the ordered pixels of its one-pixel crests, cut at every junction."""
 
-from typing import NamedTuple
-
 import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.threads import spans
 
 # Blurring closes the one-pixel gaps and doubled pixels that the training labels have.
@@ -19,80 +18,7 @@ _ROWS = np.array([0, 1, 1, 1, 0, -1, -1, -1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
 
 
-class Paths(NamedTuple):
-    """Many ordered lists of points in one array: path ``k`` is ``xy[starts[k]:starts[k + 1]]``."""
-
-    xy: NDArray[np.float64]
-    starts: NDArray[np.intp]
-
-    @property
-    def sizes(self) -> NDArray[np.intp]:
-        """The number of points in each path."""
-        return np.diff(self.starts)
-
-    @property
-    def owners(self) -> NDArray[np.intp]:
-        """The path that each point belongs to."""
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
-
-    @property
-    def positions(self) -> NDArray[np.complex128]:
-        """The points as x + iy."""
-        return np.dot(self.xy, [1, 1j])
-
-    @property
-    def along(self) -> NDArray[np.float64]:
-        """The distance of each point from the start of its path."""
-        travelled = np.cumsum(np.abs(np.diff(self.positions, prepend=0)))
-        return travelled - travelled[self.starts[self.owners]]
-
-    @property
-    def lengths(self) -> NDArray[np.float64]:
-        """The length of each path."""
-        return self.along[self.starts[1:] - 1]
-
-    def stretch(self, values: NDArray, sizes: NDArray[np.intp]) -> NDArray:
-        """Interpolate one value a point onto another number of points in each path, from end to end."""
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        share = (np.arange(len(owners)) - starts_of(sizes)[owners]) / np.maximum(sizes - 1, 1)[owners]
-        places = self.starts[owners] + share * (self.sizes - 1)[owners]
-        return np.interp(places, np.arange(len(values)), values) if len(owners) else values[:0]
-
-    def mean(self, values: NDArray) -> NDArray:
-        """Average one value a point over each path."""
-        return np.add.reduceat(values, self.starts[:-1], axis=0) / self.sizes
-
-    def smooth(self, values: NDArray, reach: int) -> NDArray:
-        """Average one value a point over ``reach`` points to either side, within each path."""
-        index, owners, sums = np.arange(len(values)), self.owners, np.concatenate([[0], np.cumsum(values)])
-        first, stop = (
-            np.maximum(index - reach, self.starts[owners]),
-            np.minimum(index + reach + 1, self.starts[owners + 1]),
-        )
-        return (sums[stop] - sums[first]) / (stop - first)
-
-    def at(self, image: NDArray) -> NDArray:
-        """Return the pixel of an image that is nearest each point."""
-        x, y = np.round(self.xy).astype(np.intp).T
-        return image[y.clip(0, image.shape[0] - 1), x.clip(0, image.shape[1] - 1)]
-
-    def select(self, kept: NDArray[np.bool_]) -> "Paths":
-        """Return some of the paths."""
-        return Paths(self.xy[np.repeat(kept, self.sizes)], starts_of(self.sizes[kept]))
-
-    def trim(self, wanted: NDArray[np.bool_]) -> "Paths":
-        """Cut each path back to its first and last ``wanted`` point, and drop those that have none."""
-        owners, count = self.owners, np.concatenate([[0], np.cumsum(wanted)])
-        kept = (count[1:] > count[self.starts[owners]]) & (count[:-1] < count[self.starts[owners + 1]])
-        return Paths(self.xy[kept], starts_of(np.unique(owners[kept], return_counts=True)[1]))
-
-
-def starts_of(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return the `Paths.starts` for paths of these sizes."""
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
-
-
-def find_chains(probability: NDArray[np.float32], threshold: float) -> Paths:
+def find_chains(probability: NDArray[np.float32], threshold: float) -> Curves:
     """Return the crests of ``probability``, as chains of 8-connected pixels."""
     height = np.zeros(np.add(probability.shape, 2), np.float32)
     padded = np.pad(probability, ((2, 2), (0, 0)))
@@ -112,7 +38,7 @@ def find_chains(probability: NDArray[np.float32], threshold: float) -> Paths:
         _thin(band.ravel(), candidates, steps, _removable(fewest_neighbours))
     ordered, starts = _follow(band.ravel(), np.flatnonzero(band), steps)
     rows, columns = np.divmod(ordered, band.shape[1])
-    return Paths(np.column_stack([columns, rows]) - 1.0, starts)
+    return Curves(columns - 1 + 1j * (rows - 1), starts)
 
 
 def _removable(fewest_neighbours: int) -> NDArray[np.bool_]:

@@ -1,18 +1,15 @@
 """The width and contrast of each fibril, from the image's mean profile across it."""
 
-from typing import NamedTuple
-
 import numpy as np
 from astropy.stats import gaussian_sigma_to_fwhm
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
 from sunkit_fibril._utils.threads import spans, thread_map
-from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril.fibrils.centrelines.curves import Curves
-from sunkit_fibril.fibrils.centrelines.polynomials import Floats
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths, starts_of
+from sunkit_fibril._world.grid import Floats, SkyGrid
+from sunkit_fibril.fibrils.curves.resampling import resample
+from sunkit_fibril.fibrils.curves.sampling import bilinear
 
 # The profile has this many samples on each side, half a working pixel apart or, across a broad fibril, further.
 _SAMPLES, _SAMPLES_A_WIDTH = 48, 10
@@ -22,16 +19,7 @@ _STRETCH = 20
 _AGREEMENT = 0.12
 # The background is read no further out than this many widths, where a Gaussian is down to 0.2%.
 _REACH = 1.5
-_PATHS_AT_ONCE = 128
-
-
-class Profiles(NamedTuple):
-    """The FWHM in arcsec and the depth as a share of the background: of each fibril, and at each of its points."""
-
-    width: Floats
-    contrast: Floats
-    point_width: Floats
-    point_contrast: Floats
+_CURVES_AT_ONCE = 128
 
 
 def measure_widths(
@@ -42,101 +30,77 @@ def measure_widths(
     *,
     bright: bool,
     expected: Floats | None = None,
-) -> Profiles:
+) -> Curves:
     """
-    Measure the profile across each curve. ``image`` is NaN where unknown.
+    Add the FWHM in arcsec and the depth over the background, as the fields and properties ``width`` and ``contrast``.
 
-    ``expected`` is the network's FWHM at each point, in arcsec. It sets the span of the profile, and stands in for a
-    measurement that neighbouring fibrils have spoiled.
+    ``image`` is NaN where unknown. ``expected`` is the network's FWHM at each point, in arcsec. It sets the span
+    of the profile, and stands in for a measurement that neighbouring fibrils have spoiled.
     """
-    paths = curves.paths
-    usual = np.full(len(paths.sizes), working_pixel) if expected is None else paths.mean(expected)
-    step = np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)[paths.owners]
-    width, contrast = _measure(curves, paths, image, grid, step, bright)
+    usual = np.full(len(curves), working_pixel) if expected is None else curves.mean(expected)
+    curves = curves.with_fields(step=np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)[curves.owners])
+    width, contrast = _measure(curves, image, grid, bright)
     # Each fibril is cut into stretches about as long as its profile is wide, and each is measured likewise.
-    counts = np.maximum(paths.sizes * working_pixel / (_STRETCH * paths.mean(step)), 1).astype(np.intp)
-    stretches = Paths(paths.xy, np.append(_cuts(paths, counts), len(paths.xy)))
-    widths, contrasts = _measure(curves, stretches, image, grid, step, bright)
-    by_fibril = Paths(np.empty((counts.sum(), 2)), starts_of(counts))
-    # A stretch without a dip is a gap, in a fibril that has a contrast elsewhere.
-    contrasts = np.where(np.isnan(contrasts), 0 * contrast[by_fibril.owners], contrasts)
+    counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * curves.mean(curves["step"])), 1).astype(np.intp)
+    owners, ranks = owners_and_ranks(counts)
+    cuts = np.append(curves.starts[owners] + ranks * curves.sizes[owners] // counts[owners], len(curves.points))
+    stretches = Curves(curves.points, cuts, curves.fields)
+    widths, contrasts = _measure(stretches, image, grid, bright)
+
+    def at_points(values: Floats) -> Floats:
+        return resample(Curves(values + 0j, starts_of(counts)), sizes=curves.sizes).points.real
+
     if expected is None:
-        point_width = by_fibril.stretch(np.where(np.isnan(widths), width[by_fibril.owners], widths), paths.sizes)
+        point_width = at_points(np.where(np.isnan(widths), width[owners], widths))
     else:
         believed = np.abs(np.log(width / usual)) < _AGREEMENT
         width = np.where(believed, width, usual)
-        point_width = expected * (width / usual)[paths.owners]
+        point_width = expected * (width / usual)[curves.owners]
         # The network understates how much a fibril broadens, and one stretch is noisy, so the two meet halfway.
         excess = np.log(widths / stretches.mean(point_width))
-        excess = np.where(believed[by_fibril.owners] & (np.abs(excess) < 2 * _AGREEMENT), excess, 0)
-        point_width *= np.exp(by_fibril.stretch(excess, paths.sizes) / 2)
-    return Profiles(width, contrast, point_width, by_fibril.stretch(contrasts, paths.sizes))
+        point_width *= np.exp(at_points(np.where(believed[owners] & (np.abs(excess) < 2 * _AGREEMENT), excess, 0)) / 2)
+    # A stretch without a dip is a gap, in a fibril that has a contrast elsewhere.
+    point_contrast = at_points(np.where(np.isnan(contrasts), 0 * contrast[owners], contrasts))
+    return curves.with_fields(width=point_width, contrast=point_contrast).with_properties(
+        width=width, contrast=contrast
+    )
 
 
-def dips(
-    points: NDArray[np.complex128], tangents: NDArray[np.complex128], width: Floats, contrast: NDArray[np.float32]
-) -> Floats:
-    """Return how much darker each point, x + iy, is than its two flanks, for a FWHM in pixels."""
-    places = points + 1j * tangents * (0.75 * width + 0.5) * np.array([[0], [-1], [1]])
-    centre, *flanks = ndimage.map_coordinates(contrast, [places.imag, places.real], float, order=1, mode="nearest")
-    return centre - np.array(flanks)
-
-
-def _cuts(paths: Paths, counts: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return the first point of each of ``counts`` equal stretches of each path."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    rank = np.arange(len(owners)) - starts_of(counts)[owners]
-    return paths.starts[owners] + np.floor_divide(rank * paths.sizes[owners], counts[owners])
-
-
-def _measure(
-    curves: Curves, paths: Paths, image: NDArray[np.floating], grid: SkyGrid, step: Floats, bright: bool
-) -> tuple[Floats, Floats]:
-    """Return the width and contrast of the mean profile of each of the ``paths``, which are parts of the curves."""
-    normal = grid.pixel_steps(1j * curves.tangent * step).T
+def _measure(curves: Curves, image: NDArray[np.floating], grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:
+    """Return the width and contrast of the mean profile of each curve, which is sampled ``step`` arcsec apart."""
+    xy, normal = curves.xy, grid.pixel_steps(1j * curves["tangent"] * curves["step"]).T.copy()
     sign = -1.0 if bright else 1.0
-    width, depth, background = (measured := np.full((len(paths.sizes), 3), np.nan)).T
+    width, depth, background = (measured := np.full((len(curves), 3), np.nan)).T
 
     def measure(part: slice) -> None:
-        starts = paths.starts[part.start : part.stop + 1]
-        points = slice(starts[0], starts[-1])
-        profiles = _mean_profiles(image, Paths(paths.xy[points], starts - starts[0]), normal[points].copy())
+        points = slice(*curves.starts[[part.start, part.stop]])
+        totals, counts = np.zeros((2, part.stop - part.start, 2 * _SAMPLES + 1))
+        _add_cuts(image, xy[points], normal[points], curves.owners[points] - part.start, totals, counts)
+        means = np.where(counts > counts[:, _SAMPLES, None] / 3, totals, np.nan) / np.maximum(counts, 1)
+        # The rises from the centre are averaged, so that gaps do not leave steps.
+        profiles = means + means[:, _SAMPLES, None] * (np.arange(2 * _SAMPLES + 1) != _SAMPLES)
         _measure_dips(sign * profiles, np.empty(profiles.shape[1]), measured[part])
 
-    thread_map(measure, spans(len(paths.sizes), _PATHS_AT_ONCE))
-    width *= paths.mean(step)
+    thread_map(measure, spans(len(curves), _CURVES_AT_ONCE))
+    width *= curves.mean(curves["step"])
     # Linear interpolation blurs with a variance of 1/6 pixel squared along each axis.
-    along_axes = grid.pixel_matrix.T @ [-curves.tangent.imag, curves.tangent.real]
-    blur = paths.mean((along_axes**2).sum(axis=0)) / 6 * gaussian_sigma_to_fwhm**2
+    along_axes = grid.pixel_matrix.T @ [-curves["tangent"].imag, curves["tangent"].real]
+    blur = curves.mean((along_axes**2).sum(axis=0)) / 6 * gaussian_sigma_to_fwhm**2
     sharp = np.sqrt(np.maximum(width**2 - blur, width**2 / 2))
     return sharp, depth * width / sharp / np.where(sign * background > 0, sign * background, np.nan)
-
-
-def _mean_profiles(image: NDArray[np.floating], paths: Paths, steps: Floats) -> Floats:
-    """Average the image along each curve, as the rise from the centre so that gaps do not leave steps."""
-    totals, counts = np.zeros((2, len(paths.sizes), 2 * _SAMPLES + 1))
-    _add_cuts(image, paths.xy, steps, paths.owners, totals, counts)
-    means = np.where(counts > counts[:, _SAMPLES, None] / 3, totals, np.nan) / np.maximum(counts, 1)
-    return means + means[:, _SAMPLES, None] * (np.arange(2 * _SAMPLES + 1) != _SAMPLES)
 
 
 @kernel
 def _add_cuts(
     image: NDArray[np.floating], xy: Floats, steps: Floats, owners: NDArray[np.intp], totals: Floats, counts: Floats
 ) -> None:
-    """Add the cut through each point to the row of its path: its centre, and elsewhere the rise from that."""
+    """Add the cut through each point to the row of its curve: its centre, and elsewhere the rise from that."""
     for point in range(len(xy)):
         centre = 0.0
         for turn in range(2 * _SAMPLES + 1):
             offset = turn if turn <= _SAMPLES else _SAMPLES - turn
             x, y = xy[point, 0] + offset * steps[point, 0], xy[point, 1] + offset * steps[point, 1]
-            value = np.nan
-            if 0 <= x < image.shape[1] - 1 and 0 <= y < image.shape[0] - 1:
-                column, row = int(x), int(y)
-                x, y = x - column, y - row
-                lower = image[row, column] * (1 - x) + image[row, column + 1] * x
-                upper = image[row + 1, column] * (1 - x) + image[row + 1, column + 1] * x
-                value = lower * (1 - y) + upper * y
+            value = bilinear(image, x, y, 0.0)
             if not np.isnan(value - centre):
                 totals[owners[point], _SAMPLES + offset] += value - centre
                 counts[owners[point], _SAMPLES + offset] += 1

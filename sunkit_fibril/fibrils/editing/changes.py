@@ -1,7 +1,7 @@
 """The edits themselves. `FibrilTracing` has a method for each, which says what it does."""
 
 from dataclasses import replace
-from itertools import count, product
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
@@ -9,16 +9,17 @@ import numpy as np
 from astropy.coordinates import SkyCoord
 from numpy.typing import NDArray
 
-from sunkit_fibril._utils.angles import doubled
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
-from sunkit_fibril._world.maps import option_of, with_data
+from sunkit_fibril._world.maps import with_data
 from sunkit_fibril._world.paths import even_steps, place_on, vertices_of
-from sunkit_fibril.fibrils.catalog import SPECTRAL_COLUMNS
-from sunkit_fibril.fibrils.centrelines.raster import SHORTEST_FIBRIL
-from sunkit_fibril.fibrils.editing.pieces import Piece, ends_at_edge, is_bright, offsets_of, paths_of, working_pixel
-from sunkit_fibril.fibrils.editing.rebuild import on_grid, rebuild
+from sunkit_fibril.fibrils.catalog import POINT_COLUMNS, curves_of
+from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL
+from sunkit_fibril.fibrils.curves.joining import feet_without_overlap, headings, join_ends
+from sunkit_fibril.fibrils.editing.extraction import extract, in_pixels, offsets_of, working_pixel
+from sunkit_fibril.fibrils.editing.rebuild import ends_at_edge, on_grid, rebuild
 from sunkit_fibril.fibrils.editing.snap import snap_to_ridge
 
 if TYPE_CHECKING:
@@ -38,26 +39,27 @@ def submap(tracing: "FibrilTracing", names: tuple[str, ...], *corner: Any, **ext
     origin = np.round(np.subtract(tracing.grid.reference_pixel, grid.reference_pixel)).astype(int)
     if min(grid.shape) < 2:
         raise ValueError("The rectangle of bottom_left and its extent lies off the image; choose one inside it.")
-    paths, labels = paths_of(tracing.points), np.asarray(tracing.points["label"])
-    pixels = np.round(paths.xy).clip(0, np.array(tracing.grid.shape[::-1]) - 1) - origin
+    curves = curves_of(tracing.points)
+    pixels = np.round(curves.xy).clip(0, np.array(tracing.grid.shape[::-1]) - 1) - origin
     inside = ((pixels >= 0) & (pixels < grid.shape[::-1])).all(axis=1)
-    leaving, pieces, new_labels = np.unique(labels[~inside]), [], count(_new_label(tracing))
-    wholes = {}
-    for label in np.intersect1d(leaving, labels[inside]):
-        whole = Piece.of(tracing, label)._replace(cut_by_edge=True)
-        runs = np.flatnonzero(np.diff(inside[labels == label], prepend=False, append=False)).reshape(-1, 2)
-        for rank, (start, stop) in enumerate(runs[np.argsort(runs[:, 0] - runs[:, 1], kind="stable")]):
-            if stop - start > 1:
-                pieces.append(whole.part(slice(start, stop))._replace(label=next(new_labels) if rank else label))
-                wholes[pieces[-1].label] = label
-    cut = rebuild(tracing, _rows_without(tracing, leaving), pieces)
+    share, labels = curves.mean(1 * inside), curves.properties["label"]
+    crossing = (share > 0) & (share < 1)
+    parts = extract(tracing, labels[crossing]).runs(inside[crossing[curves.owners]])
+    order = np.lexsort((-parts.sizes, parts.properties["label"]))
+    parts = parts.select(order[parts.sizes[order] > 1])
+    wholes = parts.properties["label"]
+    again = np.diff(wholes, prepend=-1) == 0
+    parts = parts.with_properties(
+        label=np.where(again, _new_label(tracing) + np.cumsum(again) - 1, wholes), cut_by_edge=True
+    )
+    cut = rebuild(tracing, _rows_without(tracing, labels[share < 1]), parts)
 
     catalog, points = cut.catalog.copy(), cut.points.copy()
-    if option_of(tracing.mask, "BANDS"):
-        # A fibril of a scan is the same fibril in a smaller field, so its parts keep what its spectrum showed.
-        rows = rows_of(tracing.catalog["label"], [wholes.get(label, label) for label in catalog["label"]])
-        for name in {*SPECTRAL_COLUMNS, "wing"}.intersection(catalog.colnames):
-            catalog[name] = tracing.catalog[name][rows]
+    sources = np.r_[labels[share == 1], wholes][
+        rows_of(np.r_[labels[share == 1], parts.properties["label"]], catalog["label"])
+    ]
+    for name in set(tracing.inherited_columns).intersection(catalog.colnames):
+        catalog[name] = tracing.catalog[name][rows_of(tracing.catalog["label"], sources)]
     for table, (axis, start) in product((catalog, points), zip("xy", origin, strict=True)):
         table[axis] = table[axis] - start * u.pix
     box = tuple(slice(start, start + size) for start, size in zip(origin[::-1], grid.shape, strict=True))
@@ -70,38 +72,46 @@ def join(tracing: "FibrilTracing", labels: Any, max_gap: u.Quantity | None) -> "
     labels = list(dict.fromkeys(np.ravel(labels).tolist()))
     if len(labels) < 2:
         raise ValueError(f"labels is {labels}; give two different fibrils or more, as in join([3, 8]).")
-    chain, *others = pieces = [Piece.of(tracing, label) for label in labels]
+    parts = extract(tracing, labels)
     limit = _size(tracing, _WIDEST_GAP) if max_gap is None else positive_value(max_gap, u.arcsec, "max_gap")
-    while others:
-        ways = product(range(len(others)), (1, -1), (1, -1))
-        links = [(*_link(chain, others[index], mine, theirs), index) for index, mine, theirs in ways]
-        # A link that goes straight on is better than one that turns back, if both are short enough.
-        gap, _, linked, index = min(links, key=lambda link: (link[0] > limit, link[1] and link[0] <= limit, link[0]))
-        if gap > limit:
-            joined = " and ".join(str(label) for label in labels if label not in [each.label for each in others])
-            raise ValueError(
-                f"Fibril {others[index].label} ends {gap:.1f} arcsec from fibril {joined}, which is too far to join. "
-                f"The limit is max_gap={limit:.1f} * u.arcsec; raise it, or draw the fibril with add."
-            )
-        chain = linked
-        del others[index]
-    rated = [piece for piece in pieces if np.isfinite(piece.confidence)]
-    chain = chain._replace(
-        confidence=np.average([each.confidence for each in rated], weights=[each.length for each in rated])
-        if rated
-        else np.nan,
-        drawn=any(piece.drawn for piece in pieces),
-        cut_by_edge=any(piece.cut_by_edge for piece in pieces),
+    links = np.array([(one, other) for one, other in combinations(range(2 * len(parts)), 2) if one // 2 != other // 2])
+    tips, feet, heading = parts.tips[links], feet_without_overlap(parts, links), headings(parts)[links]
+    # Where two fibrils overlap a little, the second begins at its first point beyond the tip of the first.
+    straight = ((heading[:, 0] / heading[:, 1]).real < 0) & (
+        (np.diff(parts.points[feet])[:, 0] / heading[:, 0]).real > 0
     )
-    return _with_pieces(tracing, labels, [chain], f"Fibrils {labels} have no pixels of their own when joined.")
+    straight &= np.abs(feet - tips)[:, 1] < parts.sizes[links[:, 1] // 2] / 2
+    feet = np.where(straight[:, None], feet, tips)
+    gaps = np.abs(np.diff(parts.points[feet]))[:, 0]
+    # A link that goes straight on is better than one that turns back.
+    short, parts = gaps <= limit, parts.with_fields(source=np.arange(len(parts.points)))
+    chains = join_ends(parts, links[short], (gaps + limit * ~straight)[short], feet=feet[short])
+    chain = chains.select(chains.properties["label"] == labels[0])
+    if len(chains) > 1:
+        joined = np.isin(np.arange(len(parts)), parts.owners[chain["source"]])
+        loose = np.where(joined[links // 2].sum(axis=1) == 1, gaps, np.inf)
+        nearest = np.where(short, np.inf, loose).argmin()
+        other = next(labels[end // 2] for end in links[nearest] if not joined[end // 2])
+        raise ValueError(
+            f"Fibril {other} ends {gaps[nearest]:.1f} arcsec from fibril "
+            f"{' and '.join(map(str, np.compress(joined, labels)))}, which is too far to join. "
+            f"The limit is max_gap={limit:.1f} * u.arcsec; raise it, or draw the fibril with add."
+        )
+    # The joined fibril runs the same way as the first of its parts.
+    first = chain["source"][chain["source"] < parts.sizes[0]]
+    chain = chain.part(slice(None, None, 1 if first[0] <= first[-1] else -1))
+    rated = np.isfinite(confidence := parts.properties["confidence"])
+    mean = np.average(confidence[rated], weights=parts.lengths[rated]) if rated.any() else np.nan
+    problem = f"Fibrils {labels} have no pixels of their own when joined."
+    return _with_curves(tracing, labels, chain.with_properties(confidence=mean), problem)
 
 
 def split(tracing: "FibrilTracing", label: int, at: SkyCoord) -> "FibrilTracing":
     """Make two fibrils of one, which share its point nearest to ``at``."""
-    whole, (x, y) = Piece.of(tracing, label), place_on(at, tracing.grid, "at")
+    whole, (x, y) = extract(tracing, [label]), place_on(at, tracing.grid, "at")
     if np.size(x) != 1:
         raise ValueError(f"at has {np.size(x)} points; give the one at which to split fibril {label}.")
-    distances = np.abs(whole.positions - offsets_of(tracing.grid, np.ravel(x), np.ravel(y)))
+    distances = np.abs(whole.points - offsets_of(tracing.grid, np.ravel(x), np.ravel(y)))
     if not distances.min() <= _size(tracing, _SPLIT_REACH):
         raise ValueError(f"at is {distances.min():.1f} arcsec from fibril {label}; give a point on that fibril.")
     index = int(distances.argmin())
@@ -109,9 +119,10 @@ def split(tracing: "FibrilTracing", label: int, at: SkyCoord) -> "FibrilTracing"
     if index in (0, len(distances) - 1):
         raise ValueError(too_short)
     # If the cause lies at one end, it is found there again.
-    whole = whole._replace(cut_by_edge=whole.cut_by_edge and not ends_at_edge(tracing, whole))
-    parts = [whole.part(slice(index + 1)), whole.part(slice(index, None))._replace(label=_new_label(tracing))]
-    return _with_pieces(tracing, [label], parts, too_short)
+    cut = whole.properties["cut_by_edge"] & ~ends_at_edge(tracing, in_pixels(whole, tracing.grid))
+    parts = Curves.concatenate([whole.part(slice(index + 1)), whole.part(slice(index, None))])
+    parts = parts.with_properties(label=[int(label), _new_label(tracing)], cut_by_edge=cut)
+    return _with_curves(tracing, [label], parts, too_short)
 
 
 def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "FibrilTracing":
@@ -132,14 +143,16 @@ def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "F
     if isinstance(snap, u.Quantity) or snap:
         default = isinstance(snap, bool | np.bool_)
         reach = _size(tracing, _SNAP_REACH) if default else positive_value(snap, u.arcsec, "snap")
-        found = snap_to_ridge(positions, tracing.image.data, grid, step, reach, bright=is_bright(tracing))
+        found = snap_to_ridge(positions, tracing.image.data, grid, step, reach, bright=tracing.polarity == "bright")
         positions, directions, error = found or (positions, directions, error)
-    measures = np.array([doubled(np.degrees(np.angle(directions))), error, np.full(len(error), np.nan)])
+    curve = Curves.single(positions, **{name: np.full(len(positions), np.nan) for name in POINT_COLUMNS})
+    curve = curve.with_fields(axis=np.exp(2j * np.angle(directions)), orientation_error=error)
+    curve = curve.with_properties(label=_new_label(tracing), confidence=np.nan, drawn=True, cut_by_edge=False)
     problem = (
         f"path has no pixels of its own: it is under {SHORTEST_FIBRIL} pixels long, lies on another fibril, or lies "
         "where the image was not traced."
     )
-    return _with_pieces(tracing, [], [Piece(_new_label(tracing), positions, measures, drawn=True)], problem)
+    return _with_curves(tracing, [], curve, problem)
 
 
 def _as_drawn(vertices: Positions, step: float) -> tuple[Positions, NDArray[np.float64]]:
@@ -151,25 +164,10 @@ def _as_drawn(vertices: Positions, step: float) -> tuple[Positions, NDArray[np.f
     return positions, np.degrees(np.arctan(np.sqrt(2) * step / np.maximum(segments, shortest)))
 
 
-def _link(chain: Piece, other: Piece, mine: int, theirs: int) -> tuple[float, bool, Piece]:
-    """Return the gap, whether the link turns back, and the two as one. Each is reversed first if its sign is -1."""
-    chain, other = chain.part(slice(None, None, mine)), other.part(slice(None, None, theirs))
-    tip = chain.positions[-1]
-    heading, onward = tip - chain.positions[-5:][0], other.positions[:5][-1] - other.positions[0]
-    # Where the two overlap a little, the second begins at its first point beyond the tip.
-    ahead = np.flatnonzero(((other.positions - tip) * heading.conjugate()).real > 0)
-    straight = (onward * heading.conjugate()).real > 0 and ahead.size > 0 and ahead[0] < len(other.positions) / 2
-    other = other.part(slice(ahead[0] if straight else 0, None))
-    linked = chain._replace(
-        positions=np.r_[chain.positions, other.positions], measures=np.hstack([chain.measures, other.measures])
-    )
-    return float(abs(other.positions[0] - tip)), not straight, linked.part(slice(None, None, mine))
-
-
-def _with_pieces(tracing: "FibrilTracing", removed: list[int], pieces: list[Piece], problem: str) -> "FibrilTracing":
+def _with_curves(tracing: "FibrilTracing", removed: list[int], added: Curves, problem: str) -> "FibrilTracing":
     rows = _rows_without(tracing, removed)
-    changed = rebuild(tracing, rows, pieces)
-    if len(changed) < len(rows) + len(pieces):
+    changed = rebuild(tracing, rows, added)
+    if len(changed) < len(rows) + len(added):
         raise ValueError(problem)
     return changed
 

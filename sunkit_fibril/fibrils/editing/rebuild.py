@@ -1,35 +1,36 @@
 """Make the Maps and both tables of a tracing agree again, after fibrils have left it or joined it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.table import QTable, vstack
 from matplotlib.colors import Normalize
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import with_data
-from sunkit_fibril.fibrils.catalog import make_catalog, make_points
-from sunkit_fibril.fibrils.centrelines.raster import LineImages, draw_paths, fit_among
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
-from sunkit_fibril.fibrils.editing.pieces import Piece, as_curves, measure, paths_of, working_pixel
+from sunkit_fibril.fibrils.catalog import CUT_PIXELS, curves_of, make_catalog, make_points, means_on_pixels
+from sunkit_fibril.fibrils.centrelines.widths import measure_widths
+from sunkit_fibril.fibrils.curves.drawing import LineImages, draw_curves, fit_among
+from sunkit_fibril.fibrils.curves.resampling import resample
+from sunkit_fibril.fibrils.editing.extraction import in_pixels, working_pixel
 
 if TYPE_CHECKING:
     from sunkit_fibril.fibrils.result import FibrilTracing
 
 #: The Maps that hold the centre lines. The others say what the tracer saw, which no edit changes.
 LINE_MAPS = ("mask", "labels", "orientation", "orientation_error")
+EVIDENCE_MAPS = ("probability", "aleatoric", "epistemic")
 
 
-def rebuild(tracing: "FibrilTracing", rows: NDArray[np.intp], pieces: Sequence[Piece] = ()) -> "FibrilTracing":
+def rebuild(tracing: "FibrilTracing", rows: NDArray[np.intp], added: Curves | None = None) -> "FibrilTracing":
     """
-    Return the tracing of some ``rows`` of the catalog, followed by ``pieces``.
+    Return the tracing of some ``rows`` of the catalog, followed by the ``added`` curves, as `extract` gives them.
 
-    A piece that gets no pixel, because it is too short or lies on another fibril, is left out.
+    A curve that gets no pixel, because it is too short or lies on another fibril, is left out.
     """
     catalog, grid = tracing.catalog[rows], tracing.grid
     kept = np.asarray(catalog["label"])
@@ -39,7 +40,7 @@ def rebuild(tracing: "FibrilTracing", rows: NDArray[np.intp], pieces: Sequence[P
     lines = np.flatnonzero(images.labels > 0)
     erased = lines[~np.isin(images.labels.flat[lines], kept)]
     images.erase(erased)
-    new = _draw_and_measure(tracing, list(pieces), images) if pieces else None
+    new = _draw_and_measure(tracing, added, images) if added else None
     _close_gaps(tracing, points, erased, images)
     if new is not None:
         catalog, points = _append(catalog, new[0], grid), _append(points, new[1], grid)
@@ -57,26 +58,37 @@ def on_grid(tracing: "FibrilTracing", grid: SkyGrid) -> "FibrilTracing":
     return tracing
 
 
-def _draw_and_measure(
-    tracing: "FibrilTracing", pieces: list[Piece], images: LineImages
-) -> tuple[QTable, QTable] | None:
-    """Draw the pieces into ``images``, and return the catalog and the points of those that got pixels."""
-    grid = tracing.grid
-    pieces = [piece.evenly(working_pixel(grid)) for piece in pieces]
-    curves, labels = as_curves(pieces, grid), np.array([piece.label for piece in pieces], np.int32)
-    pixels, owners, places = _free_pixels(tracing, curves.paths, images)
-    images.paint(pixels, labels[owners], places, curves.orientation, curves.orientation_error)
-    counts = np.bincount(owners, minlength=len(pieces))
-    if not (drawn := counts > 0).any():
+def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> NDArray[np.bool_]:
+    """Tell which curves, in pixels, have an end near the frame's edge or near pixels that were not traced."""
+    reach = round(CUT_PIXELS * working_pixel(tracing.grid) / tracing.grid.pixel_size)
+    boxes = (
+        tracing.probability.data[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1]
+        for x, y in np.round(curves.xy[curves.tips]).astype(int)
+    )
+    return np.reshape([np.isfinite(box).sum() < (2 * reach + 1) ** 2 for box in boxes], (-1, 2)).any(axis=1)
+
+
+def _draw_and_measure(tracing: "FibrilTracing", curves: Curves, images: LineImages) -> tuple[QTable, QTable] | None:
+    """Draw the curves into ``images``, and return the catalog and the points of those that got pixels."""
+    grid, step = tracing.grid, working_pixel(tracing.grid)
+    curves = in_pixels(resample(curves, step=step), grid)
+    pixels, places = _free_pixels(tracing, curves, images)
+    if not len(pixels):
         return None
-    curves, labels = curves.select(drawn), labels[drawn]
-    columns, profiles = measure(tracing, [piece for piece, kept in zip(pieces, drawn, strict=True) if kept], curves)
-    for name in ("probability", "aleatoric", "epistemic"):
-        values = getattr(tracing, name).data.flat[pixels]
-        columns[name] = np.bincount(owners, values, len(counts))[drawn] / counts[drawn] * u.one
-    catalog, points = make_catalog(curves, grid, columns), make_points(curves, profiles)
-    catalog["label"], points["label"] = labels, labels[curves.paths.owners]
-    return catalog, points
+    images.paint(pixels, places, curves)
+    curves = means_on_pixels(curves, pixels, places, {name: getattr(tracing, name).data for name in EVIDENCE_MAPS})
+    # Only the default method knows a width before it is measured.
+    known = tracing.method == "network" and np.isfinite(curves["width"]).all()
+    curves = measure_widths(
+        curves,
+        tracing.image.data,
+        grid,
+        step,
+        bright=tracing.polarity == "bright",
+        expected=curves["width"] if known else None,
+    )
+    curves = curves.with_properties(cut_by_edge=curves.properties["cut_by_edge"] | ends_at_edge(tracing, curves))
+    return make_catalog(curves, grid), make_points(curves)
 
 
 def _close_gaps(tracing: "FibrilTracing", points: QTable, erased: NDArray[np.intp], images: LineImages) -> None:
@@ -87,25 +99,19 @@ def _close_gaps(tracing: "FibrilTracing", points: QTable, erased: NDArray[np.int
     rows, columns = np.unravel_index(erased, images.labels.shape)
     for down, across in np.ndindex(3, 3):
         near[rows + down, columns + across] = True
-    near, paths = near[1:-1, 1:-1], paths_of(points)
-    if not (crossed := np.logical_or.reduceat(paths.at(near), paths.starts[:-1])).any():
-        return
-    pixels, _, places = _free_pixels(tracing, paths.select(crossed), images, near)
-    own = np.repeat(crossed, paths.sizes)
-    labels, orientation, error = (
-        np.asarray(points[name])[own] for name in ("label", "orientation", "orientation_error")
-    )
-    images.paint(pixels, labels[places.astype(np.intp)], places, orientation, error)
+    near, curves = near[1:-1, 1:-1], curves_of(points)
+    if crossed := curves.select(curves.mean(1 * curves.at(near)) > 0):
+        images.paint(*_free_pixels(tracing, crossed, images, near), crossed)
 
 
 def _free_pixels(
-    tracing: "FibrilTracing", paths: Paths, images: LineImages, within: NDArray[np.bool_] | None = None
-) -> tuple[NDArray[Any], ...]:
-    """Return what `draw_paths` does, less the pixels that were not traced or that other fibrils hold."""
-    pixels, owners, places = draw_paths(paths, tracing.grid.shape, crossing=True)
+    tracing: "FibrilTracing", curves: Curves, images: LineImages, within: NDArray[np.bool_] | None = None
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return what `draw_curves` does, less the pixels that were not traced or that other fibrils hold."""
+    pixels, places = draw_curves(curves, tracing.grid.shape, crossing=True)
     free = np.isfinite(tracing.probability.data.flat[pixels]) & (True if within is None else within.flat[pixels])
     free[free] = fit_among(pixels[free], images.labels)
-    return pixels[free], owners[free], places[free]
+    return pixels[free], places[free]
 
 
 def _append(table: QTable, rows: QTable, grid: SkyGrid) -> QTable:

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
-from sunkit_fibril.fibrils.centrelines.polynomials import fit_parametric
+from sunkit_fibril.fibrils.curves.polynomials import smooth_fit
+from sunkit_fibril.fibrils.curves.sampling import sample_across
 
 # The image is read this many times a working pixel across the path.
 _SAMPLES = 2
@@ -27,8 +29,8 @@ def snap_to_ridge(
     inner = max(round(_SAMPLES * min(reach / step, max(grid.shape))), 2)
     margin = round(3 * _SAMPLES * max(_ACROSS))
     offsets = np.arange(-inner - margin, inner + margin + 1) * step / _SAMPLES
-    x, y = grid.pixel_steps((positions[:, np.newaxis] + normals[:, np.newaxis] * offsets).ravel())
-    strip = ndimage.map_coordinates(image, [y, x], float, order=1, mode="nearest").reshape(len(positions), -1)
+    pixels, steps = ([1, 1j] @ grid.pixel_steps(vectors) for vectors in (positions, normals))
+    strip = sample_across(image, pixels, steps, offsets, extend=True)
     valid = np.isfinite(strip)
     if len(positions) < 3 or not valid.any():
         return None
@@ -43,9 +45,8 @@ def snap_to_ridge(
     crest, height = _climb(strength, _best_route(score))
     centres = (positions + normals * np.interp(crest, np.arange(len(offsets)), offsets)) / step
     weights = np.clip(height / max(np.median(height), 1e-6), 0.1, 1) ** 2
-    along, ends = np.arange(len(centres), dtype=float), np.array([0, len(centres)])
-    x, y, slope_x, slope_y, error = fit_parametric(centres.real.copy(), centres.imag.copy(), along, weights, ends)
-    return (x + 1j * y) * step, slope_x + 1j * slope_y, np.minimum(np.degrees(error), 90)
+    fitted = smooth_fit(Curves.single(centres, along=np.arange(len(centres), dtype=float), weight=weights))
+    return fitted.points * step, fitted["slope"], np.minimum(np.degrees(fitted["direction_error"]), 90)
 
 
 def _ridge_strength(strip: Floats) -> Floats:

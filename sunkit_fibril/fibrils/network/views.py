@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.kernels import kernel
+from sunkit_fibril.fibrils.curves.sampling import bilinear
 
 #: The number of directions, evenly spread over 180 degrees.
 DIRECTIONS = 6
@@ -52,11 +53,8 @@ def _fill_cells(image: NDArray[np.float32], view: View, cells: NDArray[np.float3
         start, first = corner + line * view.across, line % CELL_ROWS * CELL_COLUMNS
         for place in range(view.columns * CELL_COLUMNS):
             x, y = start.real + place * view.along.real, start.imag + place * view.along.imag
-            if -0.01 < x < image.shape[1] - 0.99 and -0.01 < y < image.shape[0] - 0.99:
-                column, row = min(int(x), image.shape[1] - 2), min(int(y), image.shape[0] - 2)
-                lower = image[row, column] + (x - column) * (image[row, column + 1] - image[row, column])
-                upper = image[row + 1, column] + (x - column) * (image[row + 1, column + 1] - image[row + 1, column])
-                value = lower + (y - row) * (upper - lower)
+            value = bilinear(image, x, y, 0.01)
+            if not np.isnan(value):
                 cells[line // CELL_ROWS, place // CELL_COLUMNS, first + place % CELL_COLUMNS] = value
 
 

@@ -80,7 +80,7 @@ def _random_view(scene: Scene, rng: Generator) -> View:
     if len(scene.truth.points) and rng.random() < 0.7:
         point = np.abs(scene.truth.points - centre).argmin()
         centre = (centre + 2 * scene.truth.points[point]) / 3 + complex(*rng.normal(0, 12, 2))
-        angle = np.angle(scene.truth.tangents[point]) + rng.uniform(-0.45, 0.45) + rng.integers(2) * np.pi
+        angle = np.angle(scene.truth["tangent"][point]) + rng.uniform(-0.45, 0.45) + rng.integers(2) * np.pi
     if rng.random() < 0.1:
         # Two of the views of a real image lie exactly on its pixels, and are not blurred by interpolation.
         angle, centre = np.round(angle * 2 / np.pi) * np.pi / 2, np.round(centre) + 0.5 + 0.5j

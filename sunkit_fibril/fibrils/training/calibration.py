@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from sklearn.linear_model import LogisticRegression
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.fibrils.centrelines.candidates import candidate_fibrils
 from sunkit_fibril.fibrils.centrelines.confidence import confidence, fibril_features
-from sunkit_fibril.fibrils.centrelines.following import Trails
-from sunkit_fibril.fibrils.centrelines.raster import draw_paths
+from sunkit_fibril.fibrils.curves.drawing import draw_curves
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
 from sunkit_fibril.fibrils.network.survey import survey
 from sunkit_fibril.fibrils.pyramid import make_pyramid
@@ -38,24 +38,24 @@ def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, step
 def _judge(network: OrientedNetwork, scene: Scene) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Return the features of the fibrils found in a scene, and which are real. Doubtful ones are left out."""
     trails = _follow(network, scene.intensity, scene.valid)
-    paths, truth = trails.paths, scene.truth
-    distance, nearest = KDTree(np.column_stack([truth.points.real, truth.points.imag])).query(paths.xy)
-    real = paths.mean(1.0 * (distance < np.append(np.maximum(truth.width / 3, 2), 0)[nearest])) >= 0.7
+    truth = scene.truth
+    distance, nearest = KDTree(truth.xy).query(trails.xy)
+    real = trails.mean(1.0 * (distance < np.append(np.maximum(truth["width"] / 3, 2), 0)[nearest])) >= 0.7
     valid = np.ones(len(real), bool)
     if scene.doubt is not None and scene.certainty < 0.15:
-        valid = paths.mean(1.0 * (paths.at(scene.doubt) != 0)) < 0.1
+        valid = trails.mean(1.0 * (trails.at(scene.doubt) != 0)) < 0.1
     return fibril_features(trails)[valid], real[valid]
 
 
 def traced_lines(network: OrientedNetwork, frame: Frame) -> NDArray[np.bool_]:
     """Return the centre lines that a network finds in a frame."""
     trails = _follow(network, frame.intensity.astype(np.float32), frame.valid)
-    paths = trails.paths.select(confidence(trails, network.calibration.cpu().numpy()) >= 0.5)
+    trails = trails.select(confidence(trails, network.calibration.cpu().numpy()) >= 0.5)
     lines = np.zeros(frame.valid.shape, bool)
-    lines.flat[draw_paths(paths, lines.shape, crossing=True)[0]] = True
+    lines.flat[draw_curves(trails, lines.shape, crossing=True)[0]] = True
     return lines
 
 
-def _follow(network: OrientedNetwork, intensity: NDArray[np.float32], valid: NDArray[np.bool_]) -> Trails:
+def _follow(network: OrientedNetwork, intensity: NDArray[np.float32], valid: NDArray[np.bool_]) -> Curves:
     evidence = survey(network, make_pyramid(intensity, valid, 0), samples=_SAMPLES, seed=0)
     return candidate_fibrils(evidence, intensity, valid, 0)

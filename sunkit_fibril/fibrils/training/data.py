@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from skimage.morphology import skeletonize
 from sunpy.map import GenericMap
 
-from sunkit_fibril.fibrils.centrelines.curves import centre_on_crest, fit_curves
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.fibrils.catalog import curves_of
+from sunkit_fibril.fibrils.centrelines.fitting import fit_curves
 from sunkit_fibril.fibrils.centrelines.linking import link_chains
-from sunkit_fibril.fibrils.centrelines.raster import SHORTEST_FIBRIL
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths, find_chains
+from sunkit_fibril.fibrils.centrelines.skeleton import find_chains
 from sunkit_fibril.fibrils.centrelines.widths import measure_widths
+from sunkit_fibril.fibrils.curves.centring import centre_on_crest
+from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL
 from sunkit_fibril.fibrils.metrics import thicken, unthicken
 from sunkit_fibril.fibrils.preprocess import Prepared, prepare_map
 from sunkit_fibril.fibrils.result import FibrilTracing
@@ -126,28 +129,23 @@ def frame_from_lines(prepared: Prepared, lines: NDArray[np.bool_], *, complete: 
     pixels = link_chains(find_chains(height, 0.5), working.contrast)
     pixels = pixels.select(pixels.sizes >= (SHORTEST_FIBRIL if complete else _SHORTEST_EVIDENCE))
     curves = fit_curves(pixels, centre_on_crest(pixels, height), working, grid.pixel_matrix, "parametric")
-    width = measure_widths(curves, prepared.observed, grid, prepared.working_pixel, bright=prepared.bright).width
-    return _frame(prepared, lines, curves.paths, width[curves.paths.owners], complete)
+    curves = measure_widths(curves, prepared.observed, grid, prepared.working_pixel, bright=prepared.bright)
+    return _frame(prepared, lines, curves.with_fields(width=curves.properties["width"][curves.owners]), complete)
 
 
 def _frame_from_tracing(prepared: Prepared, tracing: FibrilTracing, index: int) -> Frame:
     _check_shape(tracing.mask.data.shape, prepared, index)
-    points = tracing.points
-    xy = np.column_stack([points["x"].value, points["y"].value])
-    paths = Paths(xy, np.flatnonzero(np.diff(points["label"], prepend=0, append=0)))
-    return _frame(prepared, _on_working_grid(tracing.mask.data > 0, prepared), paths, points["width"].value, True)
+    return _frame(prepared, _on_working_grid(tracing.mask.data > 0, prepared), curves_of(tracing.points), True)
 
 
-def _frame(
-    prepared: Prepared, lines: NDArray[np.bool_], paths: Paths, width: NDArray[np.floating], complete: bool
-) -> Frame:
-    """Return a frame, given the same fibrils as pixels, and as ``paths`` on the input with their FWHM in arcsec."""
+def _frame(prepared: Prepared, lines: NDArray[np.bool_], curves: Curves, complete: bool) -> Frame:
+    """Return a frame, given the fibrils as pixels, and as ``curves`` on the input with their ``width`` in arcsec."""
     working = prepared.working
     intensity, contrast = (
         np.clip(plane, -1e4, 1e4).astype(np.float16) for plane in (working.intensity, working.contrast)
     )
-    width = np.maximum(np.nan_to_num(width / prepared.working_pixel, nan=_USUAL_WIDTH), _LEAST_WIDTH)
-    truth = labelled_truth(Paths(working.from_input(paths.xy), paths.starts), width, complete=complete)
+    width = np.maximum(np.nan_to_num(curves["width"] / prepared.working_pixel, nan=_USUAL_WIDTH), _LEAST_WIDTH)
+    truth = labelled_truth(curves.with_points(working.from_input(curves.points)), width, complete=complete)
     incomplete = np.broadcast_to(not complete, lines.shape)
     return Frame(intensity, contrast, working.valid, lines & working.valid, truth, incomplete, prepared.coarse_disk)
 
@@ -161,7 +159,7 @@ def _check_shape(shape: tuple[int, ...], prepared: Prepared, index: int) -> None
 
 
 def _on_working_grid(thin: NDArray[np.bool_], prepared: Prepared) -> NDArray[np.bool_]:
-    x, y = np.round(prepared.working.from_input(np.argwhere(thin)[:, ::-1])).astype(int).T
+    x, y = np.round(Curves.single(prepared.working.from_input(np.argwhere(thin) @ [1j, 1])).xy).astype(int).T
     lines = np.zeros(prepared.working.valid.shape, bool)
     lines.flat[np.ravel_multi_index((y, x), lines.shape, mode="clip")] = True
     return lines

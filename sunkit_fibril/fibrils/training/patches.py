@@ -116,14 +116,12 @@ def _long_crests(contrast: Plane, valid: NDArray[np.bool_]) -> Plane:
 def _simulated(rng: Generator, count: int) -> list[Plane]:
     """Return patches of a simulated scene."""
     image, valid, sky = simulated_image(rng)
-    truth, target = sky.truth.select(sky.truth.weight > 0), np.zeros(image.shape)
+    truth, target = sky.truth.keep_points(sky.truth["weight"] > 0), np.zeros(image.shape)
     y, x = np.mgrid[: image.shape[0], : image.shape[1]]
-    _, nearest = KDTree(np.column_stack([truth.points.real, truth.points.imag])).query(
-        np.stack([x, y], -1), distance_upper_bound=1.4
-    )
+    _, nearest = KDTree(truth.xy).query(np.stack([x, y], -1), distance_upper_bound=1.4)
     near = nearest < len(truth.points)
     # A band 1.4 pixels wide, as the real labels are. Its soft edge keeps the centre to a fraction of a pixel.
-    aside = (x[near] + 1j * y[near] - truth.points[nearest[near]]) / truth.tangents[nearest[near]]
+    aside = (x[near] + 1j * y[near] - truth.points[nearest[near]]) / truth["tangent"][nearest[near]]
     target[near] = np.clip(1.2 - np.abs(aside.imag), 0, 1)
     contrast = box_contrast(image, valid, intensity_step(image))
     return [_crop([contrast, valid, target * valid], SIDE, rng) for _ in range(count)]

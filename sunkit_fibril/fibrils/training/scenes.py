@@ -8,11 +8,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.data.simulate.grounds import combed_field, granulation, mottling, polar_field
 from sunkit_fibril.data.simulate.layers import Layer, Plane, Positions, Style, grow_layer, log_uniform, summed_depth
 from sunkit_fibril.fibrils.normalise import intensity_step, sample_of
 from sunkit_fibril.fibrils.pyramid import local_contrast
-from sunkit_fibril.fibrils.training.truth import Frame, Scene, Truth, doubtful_valleys, join_truths, truth_of
+from sunkit_fibril.fibrils.training.truth import Frame, Scene, doubtful_valleys, join_truths, moved, seen_in, truth_of
 from sunkit_fibril.fibrils.working_image import resize_mask, resize_valid
 
 SHAPE = (304, 304)
@@ -23,7 +24,7 @@ class Drawing(NamedTuple):
     """A scene before it is observed."""
 
     image: Plane
-    truth: Truth
+    truth: Curves
     #: How much a valley that is no listed fibril counts as background.
     certainty: float = 1.0
 
@@ -42,7 +43,7 @@ def random_scene(frames: Sequence[Frame], rng: Generator, *, hard: bool = False)
     image, valid, sky = simulated_image(rng, hard=hard)
     contrast = local_contrast(image, valid, intensity_step(sample_of(image, valid)))
     doubt = doubtful_valleys(contrast) if sky.certainty < 1 else None
-    return Scene(image, contrast, valid, sky.truth.seen_in(contrast, valid), doubt, sky.certainty)
+    return Scene(image, contrast, valid, seen_in(sky.truth, contrast), doubt, sky.certainty)
 
 
 def simulated_image(rng: Generator, *, hard: bool = False) -> tuple[Plane, NDArray[np.bool_], Drawing]:
@@ -86,7 +87,7 @@ def _seen(image: Plane, rng: Generator, noise: float) -> Plane:
     return image + noise * grain * np.abs(image) ** rng.uniform(0, 1)
 
 
-def _absorb(image: Plane, layers: Sequence[Layer], rng: Generator, floor: float = 0) -> tuple[Plane, Truth]:
+def _absorb(image: Plane, layers: Sequence[Layer], rng: Generator, floor: float = 0) -> tuple[Plane, Curves]:
     """Lay the layers over an image, lowest first. They shine with up to the share ``floor`` of its smoothed light."""
     glow = ndimage.uniform_filter(image, 41) if floor else 0
     clean, shape = np.ones_like(image), (image.shape[0], image.shape[1])
@@ -265,7 +266,7 @@ def _planted(frame: Frame, rng: Generator) -> Scene | None:
     image, valid = resize_valid(frame.intensity[part].astype(np.float32), frame.valid[part], shape)
     if valid.mean() < 0.05:
         return None
-    truth = frame.truth.moved(complex(left, low), *(size / shape)[::-1])
+    truth = moved(frame.truth, complex(left, low), *(size / shape)[::-1])
     floor, top = np.quantile(image[valid], [0.002, 0.9])
     image = np.maximum(image - floor + (top - floor + 1e-6) * log_uniform(rng, 0.2, 4), 1e-3)
     image = np.where(valid, image / np.median(image[valid]), 1).astype(np.float32)
@@ -278,7 +279,7 @@ def _planted(frame: Frame, rng: Generator) -> Scene | None:
     noise = texture * rng.uniform(0.3, 1.1) * mottling(shape, rng, max(rng.uniform(-0.7, 0.7), 0))
     contrast = local_contrast(image, valid, 0)
     doubt = doubtful_valleys(contrast) * resize_mask(frame.incomplete[part], shape)
-    truth = truth.seen_in(contrast, valid)
+    truth = seen_in(truth, contrast)
     if zoom > 1.8:
         # Binned this much, a real image has no labels left to set against its many shallow valleys.
         return Scene(image, contrast, valid, truth, doubt, 0.12)

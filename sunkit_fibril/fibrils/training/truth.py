@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from sunkit_fibril._utils.curves import Curves, starts_of
 from sunkit_fibril.data.simulate.layers import Floats, Layer, Plane, Positions
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
-from sunkit_fibril.fibrils.centrelines.widths import dips
+from sunkit_fibril.fibrils.curves.sampling import dips
 from sunkit_fibril.fibrils.network.views import (
     ANGLE,
     CELL_COLUMNS,
@@ -23,6 +23,7 @@ from sunkit_fibril.fibrils.network.views import (
     WIDTH,
     View,
 )
+from sunkit_fibril.fibrils.working_image import rescale
 
 # A view must find fibrils up to the first of these angles from its rows, and must not find those beyond the second.
 _ANGLES = np.radians([27, 40])
@@ -32,40 +33,10 @@ _THINNEST = 1.8
 # The ends of a fibril are where it has faded to this share of its depth.
 _FADED = 0.35
 _LABEL_EXACTNESS = 0.15
-
-
-class Truth(NamedTuple):
-    """Centre lines as points about a pixel apart, with one value a point in each array."""
-
-    points: Positions
-    tangents: Positions
-    #: Equal along one fibril.
-    owners: NDArray[np.intp]
-    width: Floats
-    strength: Floats
-    #: 1 on a fibril, and 0 where it is too faint or hidden to count either way.
-    weight: Floats
-    #: The distance to the nearer end, or NaN if the label may stop before the fibril does.
-    from_end: Floats
-    #: 1 if the positions and widths are exact, and less if they are measured.
-    exactness: Floats
-
-    def select(self, kept: NDArray[np.bool_]) -> "Truth":
-        """Return some of the points."""
-        return Truth._make(values[kept] for values in self)
-
-    def moved(self, corner: complex, zoom_x: float, zoom_y: float) -> "Truth":
-        """Return the fibrils on a grid that starts at ``corner``, with pixels larger by the zooms."""
-        edge, zoom = self.points - corner + (0.5 + 0.5j), np.sqrt(zoom_x * zoom_y)
-        points = edge.real / zoom_x + 1j * edge.imag / zoom_y - (0.5 + 0.5j)
-        return self._replace(points=np.asarray(points, complex), width=self.width / zoom, from_end=self.from_end / zoom)
-
-    def seen_in(self, contrast: Plane, valid: NDArray[np.bool_]) -> "Truth":
-        """Return the points that lie in an image, with the strength that they have there."""
-        x, y = np.round([self.points.real, self.points.imag]).astype(int)
-        inside = self.select((x >= -3) & (x < valid.shape[1] + 3) & (y >= -3) & (y < valid.shape[0] + 3))
-        dip = ndimage.uniform_filter1d(dips(inside.points, inside.tangents, inside.width, contrast).mean(axis=0), 15)
-        return inside._replace(strength=np.maximum(dip, 0.2), weight=inside.weight * (inside.width > _THINNEST))
+#: The fields of true centre lines, whose points are about a pixel apart, besides the ``tangent``. ``weight`` is 1
+#: on a fibril, and 0 where it is too faint or hidden to count either way. ``from_end`` is the distance to the nearer
+#: end, or NaN if the label may stop before the fibril does. ``exactness`` is below 1 if the label is itself measured.
+_FIELDS = ("width", "contrast", "weight", "from_end", "exactness")
 
 
 class Frame(NamedTuple):
@@ -75,7 +46,7 @@ class Frame(NamedTuple):
     contrast: NDArray[np.float16]
     valid: NDArray[np.bool_]
     centre_lines: NDArray[np.bool_]
-    truth: Truth
+    truth: Curves
     #: Where the labels may have left fibrils out.
     incomplete: NDArray[np.bool_]
     #: Whether the pixels are those of a full-disk telescope, too large to resolve the quiet Sun's mottles.
@@ -88,7 +59,7 @@ class Scene(NamedTuple):
     intensity: Plane
     contrast: Plane
     valid: NDArray[np.bool_]
-    truth: Truth
+    truth: Curves
     #: From `doubtful_valleys`, if `truth` may not hold every fibril.
     doubt: NDArray[np.complex64] | None
     #: How much a doubtful valley counts as background.
@@ -97,14 +68,29 @@ class Scene(NamedTuple):
     noisier: Plane | None = None
 
 
-def join_truths(truths: Sequence[Truth]) -> Truth:
-    """Return the fibrils of all, with owners that stay apart."""
-    empty = Truth(*(np.empty(0, kind) for kind in (complex, complex, np.intp, *[float] * 5)))
-    apart = [truth._replace(owners=truth.owners * len(truths) + index) for index, truth in enumerate(truths)]
-    return Truth(*map(np.concatenate, zip(empty, *apart, strict=True)))
+def join_truths(truths: Sequence[Curves]) -> Curves:
+    """Return the fibrils of all, of which there may be none."""
+    none = np.empty(0, complex)
+    return Curves.concatenate(
+        [Curves(none, starts_of([]), {"tangent": none} | dict.fromkeys(_FIELDS, none.real)), *truths]
+    )
 
 
-def truth_of(layer: Layer, transmitted: Plane | None = None) -> Truth:
+def moved(truth: Curves, corner: complex, zoom_x: float, zoom_y: float) -> Curves:
+    """Return the fibrils on a grid that starts at ``corner``, with pixels larger by the zooms."""
+    lengths = {name: truth[name] / np.sqrt(zoom_x * zoom_y) for name in ("width", "from_end")}
+    return truth.with_points(rescale(truth.points - corner, zoom_x, zoom_y)).with_fields(**lengths)
+
+
+def seen_in(truth: Curves, contrast: Plane) -> Curves:
+    """Return the points that lie in an image, with the contrast that they have there."""
+    pixels = np.round(truth.xy)
+    inside = truth.keep_points(((pixels >= -3) & (pixels < np.add(contrast.shape[::-1], 3))).all(axis=1))
+    dip = ndimage.uniform_filter1d(dips(contrast, inside.points, inside["tangent"], inside["width"]).mean(axis=0), 15)
+    return inside.with_fields(contrast=np.maximum(dip, 0.2), weight=inside["weight"] * (inside["width"] > _THINNEST))
+
+
+def truth_of(layer: Layer, transmitted: Plane | None = None) -> Curves:
     """Return the dark fibrils of a layer. Those that are no valley of the ``transmitted`` light count neither way."""
     owners, tangents = layer.owners, layer.tangents
     body = layer.fade >= _FADED
@@ -112,23 +98,23 @@ def truth_of(layer: Layer, transmitted: Plane | None = None) -> Truth:
     from_end = np.minimum(before[1:] - before[layer.starts[owners]], before[layer.starts[owners + 1]] - before[:-1])
     weight = body.astype(float)
     if transmitted is not None and len(owners):
-        sides = ndimage.uniform_filter1d(dips(layer.points, tangents, layer.width, -np.log(transmitted + 1e-3)), 9)
+        sides = ndimage.uniform_filter1d(dips(-np.log(transmitted + 1e-3), layer.points, tangents, layer.width), 9)
         clear = (sides.min(axis=0) > -0.5 * sides.mean(axis=0)) & (
             sides.mean(axis=0) > 0.12 * np.minimum(layer.depth, 1)
         )
         weight *= (np.bincount(owners, clear & body) > 0.65 * np.bincount(owners, body))[owners]
     # Seeing of about this width is added to every scene.
     width, ones = np.hypot(layer.width, 1.3), np.ones(len(owners))
-    truth = Truth(layer.points, tangents, owners, width, ones, weight, 1.0 * from_end, ones)
-    return truth.select((layer.depth > 0) & (layer.fade > _FADED / 3))
+    fields = dict(zip(_FIELDS, (width, ones, weight, 1.0 * from_end, ones), strict=True), tangent=tangents)
+    return Curves(layer.points, layer.starts, fields).keep_points((layer.depth > 0) & (layer.fade > _FADED / 3))
 
 
-def labelled_truth(paths: Paths, width: Floats, *, complete: bool) -> Truth:
+def labelled_truth(curves: Curves, width: Floats, *, complete: bool) -> Curves:
     """Return labelled centre lines. Unless they are ``complete``, they are no evidence of where a fibril ends."""
-    ones, along = np.ones(len(width)), paths.along
-    layer = Layer(paths.positions, paths.starts, width, ones, ones)
-    from_end = np.minimum(along, paths.lengths[paths.owners] - along) if complete else ones * np.nan
-    return Truth(layer.points, layer.tangents, paths.owners, width, ones, ones, from_end, ones * _LABEL_EXACTNESS)
+    ones, along = np.ones(len(width)), curves.along
+    from_end = np.minimum(along, curves.lengths[curves.owners] - along) if complete else ones * np.nan
+    fields = dict(zip(_FIELDS, (width, ones, ones, from_end, ones * _LABEL_EXACTNESS), strict=True))
+    return Curves(curves.points, curves.starts, fields | {"tangent": curves.tangents()})
 
 
 def doubtful_valleys(contrast: Plane) -> NDArray[np.complex64]:
@@ -150,43 +136,54 @@ def view_targets(scene: Scene, view: View) -> NDArray[np.float32]:
     targets[..., PRESENCE, 1] = 1
     if scene.doubt is not None:
         targets[(scene.doubt[nearest] / view.along**2).real > 0.1, PRESENCE, 1] = scene.certainty
-    _mark_fibrils(targets, scene.truth, view)
+    truth = scene.truth
+    _mark_fibrils(
+        targets, view, truth.points, truth["tangent"], truth.owners, np.array([truth[name] for name in _FIELDS])
+    )
     targets[~valid] = 0
     return targets
 
 
 @numba.njit(nogil=True, cache=True)
-def _mark_fibrils(targets: NDArray[np.float32], truth: Truth, view: View) -> None:
+def _mark_fibrils(
+    targets: NDArray[np.float32],
+    view: View,
+    points: Positions,
+    tangents: Positions,
+    owners: NDArray[np.intp],
+    fields: Floats,
+) -> None:
     """Give each cell to the fibril that passes nearest, favouring the stronger where two meet."""
+    widths, contrast, weight, from_end, exactness = fields[0], fields[1], fields[2], fields[3], fields[4]
     best = np.full(targets.shape[:2], np.inf)
-    x, y = ((truth.points - view.origin) / view.along).real, ((truth.points - view.origin) / view.across).real
+    x, y = ((points - view.origin) / view.along).real, ((points - view.origin) / view.across).real
     for point in range(len(x) - 1):
         column = int(np.floor(max(x[point], x[point + 1]) / CELL_COLUMNS))
         crosses = min(x[point], x[point + 1]) < column * CELL_COLUMNS and 0 <= column < view.columns
-        joined = truth.owners[point] == truth.owners[point + 1] and abs(x[point + 1] - x[point]) < CELL_COLUMNS
+        joined = owners[point] == owners[point + 1] and abs(x[point + 1] - x[point]) < CELL_COLUMNS
         if not (crosses and joined):
             continue
-        share, width = (column * CELL_COLUMNS - x[point]) / (x[point + 1] - x[point]), truth.width[point]
-        tangent = truth.tangents[point] + share * (truth.tangents[point + 1] - truth.tangents[point])
+        share, width = (column * CELL_COLUMNS - x[point]) / (x[point + 1] - x[point]), widths[point]
+        tangent = tangents[point] + share * (tangents[point + 1] - tangents[point])
         angle = np.arctan((tangent / view.across).real / ((tangent / view.along).real + 1e-12))
         if abs(angle) > _ANGLES[1] or width > _WIDTHS[1]:
             continue
         height, band = y[point] + share * (y[point + 1] - y[point]), max(2.0, 0.27 * width)
-        counts = truth.weight[point] * (abs(angle) < _ANGLES[0] and width < _WIDTHS[0])
+        counts = weight[point] * (abs(angle) < _ANGLES[0] and width < _WIDTHS[0])
         margin = band + 0.5 + 0.08 * width
         first, last = int(np.ceil((height - margin) / CELL_ROWS)), int(np.floor((height + margin) / CELL_ROWS))
         for row in range(max(first, 0), min(last + 1, view.rows)):
             offset = height - row * CELL_ROWS
-            sure = counts * (abs(offset) <= band)
-            cost = abs(offset) / band - 0.5 * np.log(truth.strength[point]) + (0 if sure else 3 - truth.weight[point])
+            counted = counts * (abs(offset) <= band)
+            cost = abs(offset) / band - 0.5 * np.log(contrast[point]) + (0 if counted else 3 - weight[point])
             if cost >= best[row, column]:
                 continue
             best[row, column] = cost
-            cell, measured = targets[row, column], truth.weight[point] * truth.exactness[point] * (1 if sure else 0.3)
-            ending = truth.from_end[point] < max(4.0, 0.7 * width)
-            cell[PRESENCE, 0], cell[PRESENCE, 1] = 1, sure
-            cell[OFFSET, 0], cell[OFFSET, 1] = offset, measured / max(1.0, width / 6)
-            cell[ANGLE, 0], cell[ANGLE, 1] = angle, measured
-            cell[WIDTH, 0], cell[WIDTH, 1] = np.log(width), measured
-            cell[STRENGTH, 0], cell[STRENGTH, 1] = np.log(truth.strength[point]), measured
-            cell[END, 0], cell[END, 1] = ending, sure * np.isfinite(truth.from_end[point])
+            cell, meacountedd = targets[row, column], weight[point] * exactness[point] * (1 if counted else 0.3)
+            ending = from_end[point] < max(4.0, 0.7 * width)
+            cell[PRESENCE, 0], cell[PRESENCE, 1] = 1, counted
+            cell[OFFSET, 0], cell[OFFSET, 1] = offset, meacountedd / max(1.0, width / 6)
+            cell[ANGLE, 0], cell[ANGLE, 1] = angle, meacountedd
+            cell[WIDTH, 0], cell[WIDTH, 1] = np.log(width), meacountedd
+            cell[STRENGTH, 0], cell[STRENGTH, 1] = np.log(contrast[point]), meacountedd
+            cell[END, 0], cell[END, 1] = ending, counted * np.isfinite(from_end[point])

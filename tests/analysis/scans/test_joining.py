@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sunkit_fibril.analysis.scans.joining import join_ends
-from sunkit_fibril.analysis.scans.merging import Sighting, merge
-from sunkit_fibril.fibrils.editing.pieces import Piece
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.analysis.scans.joining import join_by_spectrum
+from sunkit_fibril.analysis.scans.merging import merge
 
 STEP = 0.1
 BLUE, RED = np.eye(2, dtype=np.float32)
@@ -13,7 +13,7 @@ BLUE, RED = np.eye(2, dtype=np.float32)
 
 def piece_of(positions, width=0.5):
     tangents = np.exp(2j * np.angle(np.gradient(positions)))
-    return Piece(1, positions, np.array([tangents, 0 * tangents, np.full(len(positions), width)]))
+    return Curves.single(positions, axis=tangents, width=np.full(len(positions), width))
 
 
 def arc(start, stop, radius=2.0):
@@ -24,8 +24,8 @@ def arc(start, stop, radius=2.0):
 def test_parts_of_a_bend_are_joined_in_any_order(order, ways):
     parts = [arc(0, 2), arc(2.3, 5), arc(4.8, 8)]
     pieces = [piece_of(parts[index][::way]) for index, way in zip(order, ways, strict=True)]
-    (whole,) = join_ends(pieces, np.transpose([BLUE] * 3), STEP)
-    assert whole.length == pytest.approx(7.9, abs=0.1)
+    (whole,) = join_by_spectrum(Curves.concatenate(pieces), np.transpose([BLUE] * 3), STEP)
+    assert whole.lengths == pytest.approx([7.9], abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,12 @@ def test_parts_of_a_bend_are_joined_in_any_order(order, ways):
 )
 def test_different_fibrils_stay_apart(second, spectrum):
     pieces = [piece_of(np.arange(0, 3, STEP) + 0j), piece_of(second)]
-    assert len(join_ends(pieces, np.transpose([BLUE, spectrum]), STEP)) == 2
+    assert len(join_by_spectrum(Curves.concatenate(pieces), np.transpose([BLUE, spectrum]), STEP)) == 2
 
 
 def test_overlapping_sightings_make_one_fibril_and_a_crossing_another():
     curves = [np.arange(0, 5, STEP) + 0j, np.arange(3, 8, STEP) + 0.05j, 2 + 1j * np.arange(-3, 3, STEP)]
-    merged = merge([Sighting(piece_of(curve), -index) for index, curve in enumerate(curves)], STEP)
-    assert [piece.length for piece in merged] == pytest.approx([7.9, 5.9], abs=0.1)
+    merged = merge(
+        Curves.concatenate([piece_of(curve) for curve in curves]).with_properties(prominence=[3, 2, 1]), STEP
+    )
+    assert merged.lengths == pytest.approx([7.9, 5.9], abs=0.1)

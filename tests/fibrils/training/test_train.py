@@ -60,7 +60,7 @@ def test_dashed_labels_are_no_evidence_against_other_fibrils(pairs):
     whole, dashed = make_frames([image, image], [line, thicken(line, origin="lower")], "dark")
     assert not whole.incomplete.any()
     assert dashed.incomplete.all()
-    assert np.isnan(dashed.truth.from_end).all()
+    assert np.isnan(dashed.truth["from_end"]).all()
 
 
 @pytest.mark.parametrize("architecture", ["default", "fibrilnet", "paper"])

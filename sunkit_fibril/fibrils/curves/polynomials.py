@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.kernels import kernel, kernel_part
 
 Floats = NDArray[np.float64]
@@ -66,13 +67,21 @@ def _add_term(
     return remaining
 
 
-@kernel
-def fit_parametric(x: Floats, y: Floats, distance: Floats, weights: Floats, starts: NDArray[np.intp]) -> Floats:
+def smooth_fit(curves: Curves) -> Curves:
     """
-    Fit x and y against the distance along each path, to the degree that a penalised likelihood prefers.
+    Fit the points against their field ``along``, with their ``weight``, to the degree that the evidence prefers.
 
-    Returns five rows: the fitted x and y, their slopes, and the standard error of the direction in radians.
+    Returns the fitted points, with their ``slope`` against ``along`` and the ``direction_error`` in radians.
     """
+    x, y, slope_x, slope_y, error = _fit_parametric(
+        *curves.xy.T.copy(), curves["along"], curves["weight"], curves.starts
+    )
+    return curves.with_points(x + 1j * y).with_fields(slope=slope_x + 1j * slope_y, direction_error=error)
+
+
+@kernel
+def _fit_parametric(x: Floats, y: Floats, distance: Floats, weights: Floats, starts: NDArray[np.intp]) -> Floats:
+    """Return rows of x, y, their slopes and the error, at the degree with the best penalised likelihood."""
     result = np.zeros((5, len(x)))
     for path in range(len(starts) - 1):
         start, stop = starts[path], starts[path + 1]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sunkit_fibril._utils.angles import doubled, undoubled
+from sunkit_fibril._utils.angles import undoubled
+from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
-from sunkit_fibril.fibrils.centrelines.skeleton import Paths
 
 #: Shorter centre lines are specks. The paper's 10 pixels are counted on lines two pixels wide.
 SHORTEST_FIBRIL = 5
@@ -27,16 +27,14 @@ class LineImages(NamedTuple):
         """Return images without any fibril."""
         return cls(np.zeros(shape, np.int32), np.full(shape, np.nan, np.float32), np.full(shape, np.nan, np.float32))
 
-    def paint(self, pixels: NDArray, labels: NDArray, places: NDArray, orientation: NDArray, error: NDArray) -> None:
-        """Set the ``pixels`` of `draw_paths`, from a label for each and from the angles at the points of the paths."""
+    def paint(self, pixels: NDArray[np.intp], places: NDArray[np.float64], curves: Curves) -> None:
+        """Set the ``pixels`` of `draw_curves`, from curves with a ``label``, ``axis`` and ``orientation_error``."""
         if len(pixels):
-            points = np.arange(len(orientation))
-            self.labels.flat[pixels] = labels
+            points = np.arange(len(curves.points))
+            self.labels.flat[pixels] = curves.properties["label"][curves.owners[places.astype(np.intp)]]
             # Rounding to float32 can give 180.
-            self.orientation.flat[pixels] = (
-                undoubled(np.interp(places, points, doubled(orientation))).astype("f4") % 180
-            )
-            self.orientation_error.flat[pixels] = np.interp(places, points, error)
+            self.orientation.flat[pixels] = undoubled(np.interp(places, points, curves["axis"])).astype("f4") % 180
+            self.orientation_error.flat[pixels] = np.interp(places, points, curves["orientation_error"])
 
     def erase(self, pixels: NDArray[np.intp]) -> None:
         """Clear some pixels, given as flat indices."""
@@ -44,35 +42,29 @@ class LineImages(NamedTuple):
         self.orientation.flat[pixels] = self.orientation_error.flat[pixels] = np.nan
 
 
-def draw_paths(
-    paths: Paths, shape: tuple[int, ...], *, crossing: bool
-) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+def draw_curves(
+    curves: Curves, shape: tuple[int, ...], *, crossing: bool
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """
-    Return each drawn pixel's flat index, its path, and its place as a fractional index into ``paths.xy``.
+    Return each drawn pixel's flat index, and its place as a fractional index into ``curves.points``.
 
-    Longer paths are drawn first. A path that meets another goes on beyond it if ``crossing``, and otherwise stops
+    Longer curves are drawn first. A curve that meets another goes on beyond it if ``crossing``, and otherwise stops
     there. One that is left too short is not drawn.
     """
-    steps = np.ceil(np.abs(np.diff(paths.xy, axis=0)).max(axis=1, initial=0) * 4).astype(np.intp) + 1
-    steps[paths.starts[1:-1] - 1] = 1
     # Four samples a pixel along every segment, which is fine enough to meet each pixel that matters.
-    segment = np.repeat(np.arange(len(steps)), steps)
-    before = np.concatenate([[0], np.cumsum(steps)])
-    place = np.append(segment + (np.arange(len(segment)) - before[segment]) / steps[segment], len(steps))
-    del segment
-    x, y = (np.interp(place, np.arange(len(axis)), axis) if len(axis) else np.zeros(1) for axis in paths.xy.T)
+    steps = np.ceil(np.abs(curves.xy[curves.neighbours(1)] - curves.xy).max(axis=1) * 4).astype(np.intp) + 1
+    segment, rank = owners_and_ranks(steps)
+    place = segment + rank / steps[segment]
+    del segment, rank
+    x, y = (np.interp(place, np.arange(len(axis)), axis) if len(axis) else axis for axis in curves.xy.T)
     column, row = (np.round(axis).clip(0, side - 1).astype(np.int32) for axis, side in ((x, shape[1]), (y, shape[0])))
     x -= column
     y -= row
-    starts = np.append(before[paths.starts[:-1]], len(place))
-    order = np.argsort(-paths.sizes, kind="stable")
+    starts = starts_of(steps)[curves.starts]
+    order = np.argsort(-curves.sizes, kind="stable")
     drawn, taken = np.zeros(len(row), bool), np.zeros((shape[0] + 2, shape[1] + 2), bool)
     _draw(row, column, np.hypot(x, y, out=x), starts, order, crossing, np.empty(len(row), np.intp), taken, drawn)
-    return (
-        row[drawn].astype(np.intp) * shape[1] + column[drawn],
-        paths.owners[place[drawn].astype(np.intp)],
-        place[drawn],
-    )
+    return row[drawn].astype(np.intp) * shape[1] + column[drawn], place[drawn]
 
 
 @kernel
@@ -88,9 +80,9 @@ def _draw(
     drawn: NDArray[np.bool_],
 ) -> None:
     """Mark the samples that are ``drawn``; ``miss`` is the distance of each from the centre of its pixel."""
-    for path in order:
+    for curve in order:
         size = 0
-        for sample in range(starts[path], starts[path + 1]):
+        for sample in range(starts[curve], starts[curve + 1]):
             last = line[size - 1] if size else sample
             if size == 0 or row[last] != row[sample] or column[last] != column[sample]:
                 line[size] = sample
@@ -146,15 +138,10 @@ def _take(taken: NDArray[np.bool_], row: int, column: int) -> bool:
     return True
 
 
-def draw_bands(
-    x: NDArray[np.float64],
-    y: NDArray[np.float64],
-    mean: NDArray[np.float64],
-    variance: NDArray[np.float64],
-    shape: tuple[int, ...],
-) -> NDArray[np.float32]:
-    """Return the mean and the variance of the likeliest point within `_BAND` of each pixel, stacked."""
-    moments, likelihood = np.zeros((2, shape[0] * shape[1]), np.float32), mean.astype(np.float32)
+def draw_bands(curves: Curves, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return the fields ``mean`` and ``variance`` of the likeliest point within `_BAND` of each pixel, stacked."""
+    moments, likelihood = np.zeros((2, shape[0] * shape[1]), np.float32), curves["mean"].astype(np.float32)
+    x, y = curves.xy.T
     for up, right in np.ndindex(2, 2):
         rows, columns = np.floor(y) + up, np.floor(x) + right
         near = (rows - y) ** 2 + (columns - x) ** 2 < _BAND**2
@@ -162,5 +149,5 @@ def draw_bands(
         pixels = (rows * shape[1] + columns)[near].astype(np.intp)
         np.maximum.at(moments[0], pixels, likelihood[near])
         likeliest = moments[0, pixels] == likelihood[near]
-        moments[1, pixels[likeliest]] = variance[near][likeliest]
+        moments[1, pixels[likeliest]] = curves["variance"][near][likeliest]
     return moments.reshape(2, *shape)
