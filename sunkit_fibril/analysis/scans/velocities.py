@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sunkit_fibril.analysis.scans.profiles import MeanSpectra
-from sunkit_fibril.spectra.lines.models.cloud import PARAMETERS, WIDEST_CLOUD, cloud_profile
+from sunkit_fibril.spectra.lines.models.cloud import CLOUD, PARAMETERS, WIDEST_CLOUD
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT
 from sunkit_fibril.spectra.lines.window import Line
 
@@ -45,7 +45,7 @@ class _Grid(NamedTuple):
     def of(cls, offsets: np.ndarray, *axes: np.ndarray) -> "_Grid":
         depth, width, centre = (axis[..., None].astype(np.float32) for axis in np.ix_(*axes))
         cloud = (np.exp(depth), 0, centre, np.exp(width))
-        return cls(axes, 1.0 - cloud_profile(offsets.astype(np.float32), cloud, np.float32(1)).astype(float))
+        return cls(axes, 1.0 - CLOUD.profile(offsets.astype(np.float32), 1, *cloud).astype(float))
 
     def around(self, offsets: np.ndarray, chosen: np.ndarray) -> "_Grid":
         """Return a finer grid that holds the ``chosen`` clouds."""

@@ -112,8 +112,8 @@ def fit_line(
         ),
     }
     if not with_core:
-        return LineFit(**component(fits.parameters[2:], fits.errors, False), **common)
-    line, core = (np.concatenate([fits.parameters[2:][part], fits.errors[part]]) for part in (slice(3), slice(3, 6)))
+        return LineFit(**component(fits.parameters[2:], fits.errors[2:], False), **common)
+    line, core = (np.concatenate([fits.parameters[part], fits.errors[part]]) for part in (slice(2, 5), slice(5, 8)))
     has_core, emits = np.isfinite(core[0]), line[0] > 0
     absorption, emission = np.where(has_core & emits, core, line), np.where(emits, line, core)
     return ReversalFit(
@@ -155,7 +155,8 @@ def _fit_reversals(setup: LineSetup, block: np.ndarray, deviations: np.ndarray |
 
 
 def _warn_if_most_fail(status: np.ndarray) -> None:
-    good = np.count_nonzero(status == 0)
+    # In pure noise, a few fits are degenerate by chance.
+    good = max(np.count_nonzero(status == 0), status.size // 100)
     other_causes = (FitStatus.NO_LINE | FitStatus.REVERSED).value
     if np.count_nonzero(status & (FitStatus.DEGENERATE.value | other_causes) == FitStatus.DEGENERATE.value) > good:
         warn(f"Most fits are degenerate, so they are NaN. Try a wider window; else {USE_MEASURES}.")

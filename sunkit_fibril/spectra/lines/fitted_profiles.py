@@ -95,8 +95,7 @@ class FittedProfiles:
         return (wavelengths - window_middle(self.wavelengths[self.band])).astype(np.float32)[:, None]
 
     def _profile(self, wavelengths: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        profile = gaussian.gaussian_profile if len(parameters) == gaussian.PARAMETERS else reversal.reversal_profile
-        return profile(self._offsets(wavelengths), parameters)
+        return reversal.reversal_profile(self._offsets(wavelengths), parameters)
 
     def _cube(self, compute: Callable[[slice], np.ndarray], grid: SkyGrid, unit: u.UnitBase) -> NDCube:
         shape = (len(self.wavelengths), *grid.shape)

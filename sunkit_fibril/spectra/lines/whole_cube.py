@@ -25,15 +25,16 @@ def check_enough(wavelengths: np.ndarray, subject: str, parameters: int) -> None
 
 
 def fit_cube(
-    setup: LineSetup, fit: Callable[[np.ndarray, np.ndarray | None, slice], Fits], parameters: int, errors: int
+    setup: LineSetup, fit: Callable[[np.ndarray, np.ndarray | None, slice], Fits], parameters: int, added: int
 ) -> tuple[Fits, np.ndarray]:
     """
     Call ``fit(spectra, deviations, rows)`` on every block. Return the fits as images, and the quiet Sun's profile.
 
-    The ``scatter`` of the images is the root of the reduced chi-square. Failed fits have NaN parameters.
+    The ``scatter`` of the images is the root of the reduced chi-square. Failed fits have NaN parameters. The line or
+    the cloud itself has ``added`` of the parameters.
     """
     shape = setup.spectra.grid.shape
-    planes = ((parameters,), (errors,), (), (), ())
+    planes = ((parameters,), (parameters,), (), (), ())
     images = Fits(*(np.empty(count + shape, np.float32) for count in planes), status=np.empty(shape, np.uint8))  # type: ignore[misc]
 
     def fit_block(block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> np.ndarray:
@@ -49,7 +50,7 @@ def fit_cube(
             poor = (images.scatter > 5 * noise) & (images.scatter > TOLERATED_MISFIT * images.size)
             images = replace(images, scatter=images.scatter / noise)
             # A few residuals say little about the noise, but the whole field says much.
-            stands_out = is_significant((images.signal / noise) ** 2, np.maximum(images.scatter, 1) ** 2, errors)
+            stands_out = is_significant((images.signal / noise) ** 2, np.maximum(images.scatter, 1) ** 2, added)
         status[stands_out] &= 0xFF ^ FitStatus.NO_LINE.value
         status[poor & (status & ~np.uint8(FitStatus.REVERSED) == 0)] |= FitStatus.POOR_FIT.value
     images.parameters[:, status != 0] = np.nan

@@ -159,7 +159,7 @@ def fit_profile(
     if fit.status[0] not in (0, FitStatus.POOR_FIT):
         return None
     middle, parameters = window_middle(wavelengths), fit.parameters[:, 0]
-    misfit = np.sqrt(np.nanmean((profile - gaussian.gaussian_profile(wavelengths - middle, parameters)) ** 2))
+    misfit = np.sqrt(np.nanmean((profile - gaussian.GAUSSIAN.profile(wavelengths - middle, *parameters)) ** 2))
     return middle + float(parameters[3]), float(gaussian.FWHM_PER_SIGMA * parameters[4]), float(misfit)
 
 

@@ -15,7 +15,7 @@ from sunkit_fibril.io.results import read_result
 from sunkit_fibril.spectra.lines.cloud.background import Background
 from sunkit_fibril.spectra.lines.fit_result import FittedMaps
 from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
-from sunkit_fibril.spectra.lines.models.cloud import cloud_profile
+from sunkit_fibril.spectra.lines.models.cloud import CLOUD
 
 __all__ = ["CloudFit"]
 
@@ -35,7 +35,7 @@ class CloudProfiles(FittedProfiles):
     def fitted(self, rows: slice) -> np.ndarray:
         """Return the model (wavelength, pixel) of some rows."""
         parameters = self.parameters[:, rows].reshape(len(self.parameters), -1)
-        return cloud_profile(self._offsets(self.wavelengths), parameters, self.incident(rows))
+        return CLOUD.profile(self._offsets(self.wavelengths), self.incident(rows), *parameters)
 
     def curves(self, row: int, column: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return the fit and the background of one pixel, which are known at the cube's wavelengths only."""

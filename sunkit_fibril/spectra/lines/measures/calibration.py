@@ -51,7 +51,7 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, measure: Meas
     nearest = np.sort(offsets[np.argsort(np.abs(offsets - line.centre))[:3]])
     if len(offsets) < 5 or np.ptp(nearest) / 2 < _FINE_SAMPLING * line.width:
         return Calibration({})
-    raw = measure(offsets, sample)
+    raw = measure(offsets, np.ascontiguousarray(sample))
     good = np.flatnonzero(np.isfinite(raw[kernels.CORE_X]) & (raw[kernels.CONTRAST] >= kernels.SIGNIFICANT))
     if not good.size:
         return Calibration({})

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from sunkit_fibril.spectra.lines.kernel_options import KERNEL_OPTIONS
+from sunkit_fibril._utils.kernels import kernel, kernel_part
 
 # Rows of the output; a row for each bisector follows.
 POINTS, CORE_VALUE, CORE_X, TOP, CONTRAST, GRAVITY_X, CORE_WIDTH, BLUE_WING, RED_WING, BISECTORS = range(10)
@@ -20,15 +19,8 @@ _OWN_REACH = 0.2
 # A noisy core takes in the samples within this many standard deviations of the lowest, up to this share of the depth.
 _NOISY_CORE, _MOST_OF_CORE = 12.0, 0.35
 
-# Crossings are solved for this many pixels at a time, in the processor's vector lanes. Each has a row of lanes for the
-# wavelengths and the intensities of four samples, a spare row, and a row for the root.
-_LANES, _ITERATIONS = 64, 5
-_ROOT = 9 * _LANES
 
-_helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **KERNEL_OPTIONS)
-
-
-@_helper
+@kernel_part
 def _value_at(x: np.ndarray, y: np.ndarray, count: int, position: float) -> float:
     """Interpolate linearly, and keep the last value beyond either end."""
     k = 1
@@ -37,7 +29,7 @@ def _value_at(x: np.ndarray, y: np.ndarray, count: int, position: float) -> floa
     return y[k - 1] + (y[k] - y[k - 1]) * min(max((position - x[k - 1]) / (x[k] - x[k - 1]), 0.0), 1.0)
 
 
-@_helper
+@kernel_part
 def _parabola(x: np.ndarray, y: np.ndarray, first: int, lowest: int, last: int, reach: float) -> tuple[float, float]:
     """Return the vertex of a parabola through the lowest sample's neighbours, and any others within ``reach``."""
     s0 = s1 = s2 = s3 = s4 = t0 = t1 = t2 = 0.0
@@ -58,7 +50,7 @@ def _parabola(x: np.ndarray, y: np.ndarray, first: int, lowest: int, last: int, 
     return x[lowest] + vertex, y[lowest] + (t0 - slope * s1 - curvature * s2) / s0 + slope * vertex / 2
 
 
-@_helper
+@kernel_part
 def _last_below(y: np.ndarray, lowest: int, end: int, rise: float) -> int:
     """Return the sample after the last one, on the way to ``end``, that is less than ``rise`` above the lowest."""
     step, k, after = 1 if end > lowest else -1, lowest, lowest
@@ -68,43 +60,35 @@ def _last_below(y: np.ndarray, lowest: int, end: int, rise: float) -> int:
     return after
 
 
-@_helper
-def _last_rise(y: np.ndarray, lowest: int, end: int, level: float, stop: float) -> int:
-    """Return the sample before the last rise through ``level`` on the way out to ``stop``, past any reversal, or -1."""
+@kernel_part
+def _crossing(x: np.ndarray, y: np.ndarray, count: int, lowest: int, end: int, level: float, stop: float) -> float:
+    """Return where the profile last rises through ``level`` on its way out to ``stop``, past any reversal."""
     step, k, below = 1 if end > lowest else -1, lowest, -1
     while k != end and y[k] < max(level, stop):
         below = k if (y[k] < level) & (level <= y[k + step]) else below
         k += step
-    return below
+    if below < 0:
+        return np.nan
+    # The cubic through the four nearest samples, in Newton's divided differences.
+    above, inner = below + step, below - step
+    outer = above + step if 0 <= above + step < count else inner - step if count > 3 else below
+    x0, x1, x2, x3 = x[below], x[above], x[inner], x[outer]
+    slope = (y[above] - y[below]) / (x1 - x0)
+    bend = (slope - (y[below] - y[inner]) / (x0 - x2)) / (x1 - x2)
+    twist = (((y[outer] - y[above]) / (x3 - x1) - slope) / (x3 - x0) - bend) / (x3 - x2) if outer != below else 0.0
+    low, high, root = x0, x1, x0 + (level - y[below]) / slope
+    for _ in range(5):
+        d0, d1, curve = root - x0, root - x1, bend + twist * (root - x2)
+        excess = y[below] - level + d0 * (slope + d1 * curve)
+        low, high = (root, high) if excess < 0 else (low, root)
+        change = excess / (slope + (d0 + d1) * curve + d0 * d1 * twist)
+        root = (low + high) / 2 if (root - change - low) * (root - change - high) > 0 else root - change
+        if abs(change) < 1e-2 * abs(x1 - x0):
+            break
+    return root
 
 
-@_helper
-def _solve(brackets: np.ndarray) -> None:
-    """Find where the cubic through each lane's samples is zero, between the first two. There are no branches."""
-    for p in range(_LANES):
-        x0, x1, x2, x3 = brackets[p], brackets[_LANES + p], brackets[2 * _LANES + p], brackets[3 * _LANES + p]
-        y0, y1, y2 = brackets[4 * _LANES + p], brackets[5 * _LANES + p], brackets[6 * _LANES + p]
-        # Newton's divided differences.
-        slope = (y1 - y0) / (x1 - x0)
-        bend = (slope - (y0 - y2) / (x0 - x2)) / (x1 - x2)
-        twist = (((brackets[7 * _LANES + p] - y1) / (x3 - x1) - slope) / (x3 - x0) - bend) / (x3 - x2)
-        brackets[5 * _LANES + p], brackets[6 * _LANES + p] = slope, bend
-        brackets[7 * _LANES + p] = twist if x3 != x0 else 0.0
-        brackets[3 * _LANES + p], brackets[8 * _LANES + p], brackets[_ROOT + p] = x0, x1, x0 - y0 / slope
-    for _ in range(_ITERATIONS):
-        for p in range(_LANES):
-            root, low, high = brackets[_ROOT + p], brackets[3 * _LANES + p], brackets[8 * _LANES + p]
-            d0, d1, d2 = root - brackets[p], root - brackets[_LANES + p], root - brackets[2 * _LANES + p]
-            slope, twist = brackets[5 * _LANES + p], brackets[7 * _LANES + p]
-            curve = brackets[6 * _LANES + p] + twist * d2
-            excess = brackets[4 * _LANES + p] + d0 * (slope + d1 * curve)
-            low, high = root if excess < 0 else low, high if excess < 0 else root
-            root -= excess / (slope + (d0 + d1) * curve + d0 * d1 * twist)
-            brackets[3 * _LANES + p], brackets[8 * _LANES + p] = low, high
-            brackets[_ROOT + p] = (low + high) / 2 if (root - low) * (root - high) > 0 else root
-
-
-@_helper
+@kernel_part
 def _moments(x: np.ndarray, y: np.ndarray, lowest: int, end: int, top: float) -> tuple[float, float]:
     """Return the area below ``top`` on one side of the line, and its first moment."""
     step, k, area, moment = 1 if end > lowest else -1, lowest, 0.0, 0.0
@@ -118,34 +102,26 @@ def _moments(x: np.ndarray, y: np.ndarray, lowest: int, end: int, top: float) ->
     return area, moment
 
 
-@njit(cache=True, **KERNEL_OPTIONS)
-def _measure(
+@kernel
+def measure_profiles(
     offsets: np.ndarray,
     spectra: np.ndarray,
-    sign: float,
+    sign: int,
     window: tuple[float, float],
     core_reach: float,
-    field_noise: float,
     width_offset: float,
     wings: np.ndarray,
     levels: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    brackets: np.ndarray,
-    roots: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for pixel in range(spectra.shape[1] + 1):
-        lane = pixel % _LANES
-        if lane == 0 or pixel == spectra.shape[1]:
-            # The lanes are full, so their crossings are solved and they are cleared.
-            start = max(pixel - 1, 0) // _LANES * _LANES
-            for crossing in range(len(brackets)):
-                _solve(brackets[crossing])
-                for p in range(pixel - start):
-                    roots[crossing, start + p], brackets[crossing, p] = brackets[crossing, _ROOT + p], np.nan
-            if pixel == spectra.shape[1]:
-                break
+    field_noise: float,
+) -> np.ndarray:
+    """
+    Measure dips (``sign`` -1) or peaks (1) in float32 ``spectra`` (sample, pixel) at ascending ``offsets``.
+
+    ``wings`` (2, pixel or 1) says where to read the two wings. Return (row, pixel), NaN where there is no value.
+    """
+    out = np.full((BISECTORS + len(levels), spectra.shape[1]), np.nan)
+    x, y = np.empty(len(offsets)), np.empty(len(offsets))
+    for pixel in range(spectra.shape[1]):
         # x and y get the usable samples, turned so that the line is a dip; first..last are in the window.
         # A plain 0 would have a type of its own, for which Numba would compile each helper once more.
         zero: Any = np.intp(0)
@@ -164,7 +140,7 @@ def _measure(
         if points < 3:
             continue
         for side in range(2):
-            out[BLUE_WING + side, pixel] = -sign * _value_at(x, y, count, wings[side, pixel])
+            out[BLUE_WING + side, pixel] = -sign * _value_at(x, y, count, wings[side, min(pixel, wings.shape[1] - 1)])
         last, lowest, travel = first + points - 1, first, 0.0
         for k in range(first + 1, last + 1):
             lowest = k if y[k] < y[lowest] else lowest
@@ -194,41 +170,11 @@ def _measure(
             core / 2
             + (_value_at(x, y, count, core_x - width_offset) + _value_at(x, y, count, core_x + width_offset)) / 4
         )
-        for crossing in range(len(brackets)):
-            level = core + levels[crossing // 2 - 1] * (top - core) if crossing > 1 else half
-            step = 1 if crossing & 1 else -1
-            below = _last_rise(y, lowest, last if step > 0 else first, level, stop)
-            if below >= 0:
-                outer = below + 2 * step if 0 <= below + 2 * step < count else below - 2 * step if count > 3 else below
-                for row in range(4):
-                    k = below if row == 0 else below + step if row == 1 else below - step if row == 2 else outer
-                    place = lane + row * _LANES
-                    brackets[crossing, place], brackets[crossing, place + 4 * _LANES] = x[k], y[k] - level
-
-
-def measure_profiles(
-    offsets: np.ndarray,
-    spectra: np.ndarray,
-    *,
-    sign: int,
-    window: tuple[float, float],
-    core_reach: float,
-    width_offset: float,
-    wings: np.ndarray,
-    levels: np.ndarray,
-    field_noise: float = 0.0,
-) -> np.ndarray:
-    """
-    Measure dips (``sign`` -1) or peaks (1) in float32 ``spectra`` (sample, pixel) at ascending ``offsets``.
-
-    ``wings`` (2, pixel) says where to read the two wings. Return (row, pixel), NaN where there is no value.
-    """
-    out = np.full((BISECTORS + len(levels), spectra.shape[1]), np.nan)
-    x, y = np.empty((2, len(offsets)))
-    spectra, wings = np.ascontiguousarray(spectra), np.array(np.broadcast_to(wings, (2, spectra.shape[1])), order="C")
-    # The first pair of crossings gives the core width, and each other pair a bisector.
-    brackets, roots = (np.full((2 * len(levels) + 2, size), np.nan) for size in (_ROOT + _LANES, spectra.shape[1]))
-    options = float(sign), window, float(core_reach), field_noise, float(width_offset)
-    _measure(offsets, spectra, *options, wings, levels, x, y, brackets, roots, out)
-    out[CORE_WIDTH], out[BISECTORS:] = roots[1] - roots[0], (roots[2::2] + roots[3::2]) / 2
+        for k in range(-1, len(levels)):
+            level = half if k < 0 else core + levels[k] * (top - core)
+            left, right = (
+                _crossing(x, y, count, lowest, first, level, stop),
+                _crossing(x, y, count, lowest, last, level, stop),
+            )
+            out[CORE_WIDTH if k < 0 else BISECTORS + k, pixel] = right - left if k < 0 else (left + right) / 2
     return out

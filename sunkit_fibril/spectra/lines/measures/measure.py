@@ -88,10 +88,11 @@ def measure_line(
         kernels.measure_profiles,
         sign=sign,
         window=(first - middle, last - middle),
-        core_reach=_CORE_REACH * width,
+        core_reach=float(_CORE_REACH * width),
         width_offset=width_offset,
         wings=np.zeros((2, 1)),
         levels=levels,
+        field_noise=0.0,
     )
     calibration = calibrate(
         setup.wavelengths - middle, setup.survey.sample[setup.band], replace(line, centre=centre - middle), measure

@@ -1,185 +1,50 @@
 """
 The Levenberg-Marquardt method, for many spectra side by side.
 
-Each of ``LANES`` lanes holds one spectrum. The loops over lanes have no branches, so they compile to vector
-instructions. A lane that finishes takes the next spectrum, so a slow fit holds up no other, and no result depends on
-the spectra beside it.
-
-A model is a kernel that runs ``while refill(...): <sum the normal equations>; step(...)``. Numba's cache watches
-only that kernel's own file, so delete ``__pycache__`` after changing this one.
+Each lane holds one spectrum. The loops over lanes have no branches, so they compile to vector instructions. A lane
+that finishes takes the next spectrum, so a slow fit holds up no other, and no result depends on the spectra beside it.
+A `Model` knows nothing of this layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+from numba.extending import overload
 
-from sunkit_fibril.spectra.lines.kernel_options import KERNEL_OPTIONS
+from sunkit_fibril._utils.kernels import kernel, kernel_part
+from sunkit_fibril.spectra.lines.models.model import FAST_MATH, Model, f32, scalar_function
 
-LANES = 64
-MAX_ITERATIONS = 100
-MOST_PARAMETERS = 8
-# `add_products` takes this many samples at a time.
-GROUP = 4
+_LANES = 64
+_MOST_ITERATIONS, _MOST_PARAMETERS = 100, 10
 
-# The rows of ``work`` that a model uses. It reads its parameters from TRIAL, where values of its own may follow them.
-# It writes to REACH the largest step that each parameter may take, or NaN to give up. It adds to SUMS the lower
-# triangle, row by row, of the weighted products of its derivatives and the residual. SCRATCH is for it to use freely.
-TRIAL, REACH, SUMS = 0, MOST_PARAMETERS + 2, 2 * MOST_PARAMETERS + 2
-SCRATCH = SUMS + (MOST_PARAMETERS + 1) * (MOST_PARAMETERS + 2) // 2
-COLUMNS = MOST_PARAMETERS + 1
-# Then come a copy of those rows at the best fit so far, and the state of the search.
-_BEST = SCRATCH + GROUP * COLUMNS
-_DAMPING, _EXPECTED_GAIN, _BETTER, _SIZE, _DAMPED_SIZE, _SETTLED, _NEGLIGIBLE = range(
-    _BEST + SCRATCH, _BEST + SCRATCH + 7
+# The rows of ``work`` start with the trial parameters. Then come the sums of the squared residuals and of the products
+# of neighbouring ones, and the lower triangle, row by row, of the products of the derivatives and the residual.
+_SQUARES, _NEIGHBOURS, _SUMS = range(_MOST_PARAMETERS, _MOST_PARAMETERS + 3)
+_TRIANGLE = (_MOST_PARAMETERS + 1) * (_MOST_PARAMETERS + 2) // 2
+# A copy of those rows at the best fit so far follows, and then the state of the search.
+_BEST = _SUMS + _TRIANGLE
+_DAMPING, _EXPECTED_GAIN, _BETTER, _SIZE, _DAMPED_SIZE, _SETTLED, _NEGLIGIBLE, _ITERATIONS, _RESIDUAL, _ROWS = range(
+    2 * _BEST, 2 * _BEST + 10
 )
-_ROWS = _NEGLIGIBLE + 1
 
-# A fit has converged when the undamped step is this share of the reach. That last step is still taken.
+# A fit has converged when the undamped step is this share of the largest allowed. That last step is still taken.
 _TOLERANCE = 2e-3
 # It has also converged when a step could lower chi-square by no more than this share. The share grows with each
 # iteration, because in a long flat valley single precision can do no better.
 _NEGLIGIBLE_GAIN, _GROWTH, _LARGEST_NEGLIGIBLE_GAIN = 1e-8, 1.3, 1e-3
 
-# Not "nnan" or "ninf": failed steps are recognised by them.
-MODEL_OPTIONS = KERNEL_OPTIONS | {"fastmath": {"contract", "arcp", "nsz"}}
-# With "fastmath", a helper left out of line rounds differently in the process that compiles it than in later ones.
-inline = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **MODEL_OPTIONS)
-_helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **KERNEL_OPTIONS)
-_f = np.float32
 
+class Prior(NamedTuple):
+    """A Gaussian prior on a sum of parameters. It counts as one more sample."""
 
-@inline
-def decay(z: np.float32) -> np.float32:
-    """Return exp(-z), or 0 beyond 20, in single precision. A call to the maths library could not be vectorised."""
-    # e = exp(-z / 64) - 1 from its series, and then (1 + e)**64 by squaring.
-    s = min(z, _f(20)) * _f(-1 / 64)
-    e = s + s * s * (_f(1 / 2) + s * (_f(1 / 6) + s * (_f(1 / 24) + s * _f(1 / 120))))
-    for _ in range(5):
-        e = e * (e + _f(2))
-    return (e + _f(1)) * (e + _f(1)) if z < _f(20) else _f(0)
-
-
-@_helper
-def add_products(count: int, work: np.ndarray) -> None:
-    """Add to SUMS a `GROUP` of samples, each with ``count`` derivatives and its residual in `COLUMNS` scratch rows."""
-    row = SUMS
-    for i in range(SCRATCH, SCRATCH + count + 1):
-        for j in range(SCRATCH, i + 1):
-            for p in range(LANES):
-                total = work[row, p]
-                for slot in range(GROUP):
-                    total += work[i + slot * COLUMNS, p] * work[j + slot * COLUMNS, p]
-                work[row, p] = total
-            row += 1
-
-
-@_helper
-def _sweep(count: int, matrix: np.ndarray) -> None:
-    """Turn normal equations into their solution (last row), with minus the inverse and minus the gain around it."""
-    spare = len(matrix) - 1
-    for k in range(count):
-        pivot = k * (k + 3) // 2
-        row = 0
-        for i in range(count + 1):
-            ik = i * (i + 1) // 2 + k if i > k else pivot - k + i
-            for p in range(2 * LANES):
-                matrix[spare - i, p] = matrix[ik, p] / matrix[pivot, p]
-            for j in range(i + 1):
-                jk = j * (j + 1) // 2 + k if j > k else pivot - k + j
-                if i != k and j != k:
-                    for p in range(2 * LANES):
-                        matrix[row, p] -= matrix[spare - i, p] * matrix[jk, p]
-                row += 1
-        for p in range(2 * LANES):
-            matrix[spare - k, p] = _f(-1) / matrix[pivot, p]
-        for i in range(count + 1):
-            ik = i * (i + 1) // 2 + k if i > k else pivot - k + i
-            for p in range(2 * LANES):
-                matrix[ik, p] = matrix[spare - i, p]
-
-
-@_helper
-def step(count: int, work: np.ndarray, matrix: np.ndarray) -> None:
-    """Keep each lane's trial if it is better, adapt its damping, and put its next trial in ``work``."""
-    right = count * (count + 1) // 2
-    chi_square = SUMS + right + count
-    for p in range(LANES):
-        best, damping, expected = work[_BEST + chi_square, p], work[_DAMPING, p], work[_EXPECTED_GAIN, p]
-        gain, rounding = best - work[chi_square, p], _f(2e-5) * best + _f(1e-12)
-        damping = max(damping * _f(0.1), _f(1e-7)) if gain > _f(0.5) * expected + rounding else damping
-        work[_DAMPING, p] = damping if gain >= _f(0.25) * expected - rounding else max(damping * _f(8), _f(1e-3))
-        work[_BETTER, p] = _f(1) if gain >= -rounding else _f(0)
-        work[_NEGLIGIBLE, p] = min(work[_NEGLIGIBLE, p] * _f(_GROWTH), _f(_LARGEST_NEGLIGIBLE_GAIN))
-        work[_SIZE, p] = work[_DAMPED_SIZE, p] = 0
-    for row in range(chi_square + 1):
-        for p in range(LANES):
-            tried, kept = work[row, p], work[_BEST + row, p]
-            work[row, p] = work[_BEST + row, p] = tried if work[_BETTER, p] > 0 else kept
-    # The first half of the matrix's lanes has the undamped equations, and the second half the damped ones.
-    row = 0
-    for i in range(count + 1):
-        for j in range(i + 1):
-            diagonal, used = _f(i == j), _f(j < count)
-            for p in range(LANES):
-                matrix[row, p] = value = work[SUMS + row, p] * used
-                work[SUMS + row, p] = 0
-                matrix[row, LANES + p] = value + diagonal * value * work[_DAMPING, p]
-            row += 1
-    _sweep(count, matrix)
-    for i in range(count):
-        for p in range(LANES):
-            work[_SIZE, p] += abs(matrix[right + i, p] / work[REACH + i, p])
-            work[_DAMPED_SIZE, p] = max(abs(matrix[right + i, LANES + p] / work[REACH + i, p]), work[_DAMPED_SIZE, p])
-    for p in range(LANES):
-        close, gain = work[_SIZE, p] < _f(_TOLERANCE), -matrix[right + count, p]
-        settled = close | ((gain >= 0) & (gain < work[_NEGLIGIBLE, p] * work[_BEST + chi_square, p]))
-        share = _f(0) if settled else _f(1) / max(work[_DAMPED_SIZE, p], _f(1))
-        work[_EXPECTED_GAIN, p] = -share * matrix[right + count, LANES + p]
-        work[_SETTLED, p], work[_SIZE, p], work[_DAMPED_SIZE, p] = _f(settled), _f(close), share
-    for i in range(count):
-        for p in range(LANES):
-            last, damped = matrix[right + i, p], matrix[right + i, LANES + p] * work[_DAMPED_SIZE, p]
-            work[TRIAL + i, p] += last if work[_SIZE, p] > 0 else damped
-
-
-@_helper
-def refill(
-    count: int,
-    data: np.ndarray,
-    fits: np.ndarray,
-    lanes: np.ndarray,
-    work: np.ndarray,
-    matrix: np.ndarray,
-    queue: np.ndarray,
-) -> bool:
-    """Store the fits that have ended and start waiting spectra in their lanes. Return whether any lane is busy."""
-    values, chi_square, busy = len(fits) - count - 2, _BEST + SUMS + count * (count + 3) // 2, False
-    # The queue has each lane's pixel, then each lane's count of iterations, and then the last pixel started.
-    for lane in range(LANES):
-        pixel, settled = queue[lane], work[_SETTLED, lane]
-        queue[LANES + lane] += 1
-        if pixel >= 0 and (settled > 0 or not work[REACH, lane] > 0 or queue[LANES + lane] > MAX_ITERATIONS):
-            for row in range(values):
-                fits[row, pixel] = work[row if settled > 0 else _BEST + row, lane]
-            for i in range(count):
-                fits[values + i, pixel] = -matrix[i * (i + 3) // 2, lane]
-            fits[values + count, pixel], fits[values + count + 1, pixel] = work[chi_square, lane], settled
-            pixel = -1
-        while pixel < 0 and queue[2 * LANES] + 1 < fits.shape[1]:
-            queue[2 * LANES] += 1
-            if np.isfinite(fits[0, queue[2 * LANES]]):
-                pixel = queue[2 * LANES]
-                for row in range(values):
-                    work[row, lane] = work[_BEST + row, lane] = fits[row, pixel]
-                for k in range(len(data)):
-                    lanes[k, lane] = data[k, pixel]
-                work[chi_square, lane], work[_DAMPING, lane], work[_EXPECTED_GAIN, lane] = 1e30, 3e-3, 0
-                work[_NEGLIGIBLE, lane], queue[LANES + lane] = _NEGLIGIBLE_GAIN, 0
-        queue[lane] = pixel
-        busy |= pixel >= 0
-    return busy
+    factors: dict[int, float]
+    """The factor of each parameter in that sum, by its place in the model."""
+    mean: np.ndarray | float
+    weight: np.ndarray | float
+    """The noise of a sample over the standard deviation of the prior."""
 
 
 @dataclass(frozen=True)
@@ -187,10 +52,14 @@ class Optimum:
     """Where some fits ended. The last axis of every array is the pixel, and a pixel that was not fitted has NaN."""
 
     values: np.ndarray
-    """The parameters, followed by the model's own values."""
     variances: np.ndarray
     """The diagonal of the covariance matrix, for the weights given."""
     chi_square: np.ndarray
+    """That of the samples alone."""
+    neighbour_products: np.ndarray
+    """The sum of each weighted residual times the next."""
+    objective: np.ndarray
+    """Chi-square with the priors."""
     converged: np.ndarray
 
     def take_from(self, other: "Optimum", pixels: np.ndarray, chosen: np.ndarray) -> None:
@@ -199,18 +68,209 @@ class Optimum:
             array[..., pixels[chosen]] = getattr(other, name)[..., chosen]
 
 
-def minimise(kernel: Callable[..., None], count: int, x: np.ndarray, data: np.ndarray, start: np.ndarray) -> Optimum:
+def minimise(model: Model, x: np.ndarray, data: np.ndarray, start: np.ndarray, priors: Sequence[Prior] = ()) -> Optimum:
     """
-    Fit a model of ``count`` parameters to ``data`` (sample, channel, pixel), from ``start`` (value, pixel).
+    Fit ``model`` to ``data`` (sample, channel, pixel), from ``start`` (parameter, pixel).
 
-    The model's ``kernel`` says what the channels are. A pixel whose first start value is not finite is passed over.
+    The channels are the value, the root of its weight, and any background. A pixel whose first parameter starts as NaN
+    is passed over.
     """
-    fits = np.full((len(start) + count + 2, data.shape[2]), np.nan, np.float32)
-    fits[: len(start)] = start
-    # Zeros fill up the last group of samples, and have no weight.
-    lanes = np.zeros(((len(x) + GROUP - 1) // GROUP * GROUP * data.shape[1], LANES), np.float32)
-    work, matrix = np.zeros((_ROWS, LANES), np.float32), np.zeros((SCRATCH - SUMS + COLUMNS, 2 * LANES), np.float32)
-    rows = np.ascontiguousarray(data).reshape(len(x) * data.shape[1], -1)
-    # In the flat view of ``work`` the compiler sees that a model's rows do not overlap, which it needs to vectorise.
-    kernel(count, x.astype(np.float32), rows, fits, lanes, work, work.ravel(), matrix, np.full(2 * LANES + 1, -1))
-    return Optimum(fits[: len(start)], fits[len(start) : -2], fits[-2], fits[-1] == 1)
+    count, factors = len(start), np.zeros((len(priors), len(start)), np.float32)
+    if count > _MOST_PARAMETERS:
+        raise ValueError(f"The engine has room for {_MOST_PARAMETERS} parameters, not {count}.")
+    if priors:
+        data = np.concatenate([data, np.zeros((len(priors), *data.shape[1:]), np.float32)])
+    for row, sample, prior in zip(factors, data[len(x) :], priors, strict=True):
+        row[list(prior.factors)], sample[0], sample[1] = list(prior.factors.values()), prior.mean, prior.weight
+    fits = np.full((2 * count + 4, data.shape[2]), np.nan, np.float32)
+    fits[:count] = start
+    rows = np.ascontiguousarray(data).reshape(data.shape[0] * data.shape[1], -1)
+    work = np.zeros((_ROWS, _LANES), np.float32)
+    matrix = np.zeros((_TRIANGLE + count + 1, 2 * _LANES), np.float32)
+    lanes, queue = np.zeros((len(rows), _LANES), np.float32), np.full(_LANES + 1, -1)
+    # In the flat view of ``work`` the compiler sees that its rows do not overlap, which it needs to vectorise.
+    arrays = rows, fits, lanes, work, work.ravel(), matrix, queue
+    _compile(model)(x.astype(np.float32), np.array(model.kinds, np.float32), factors, *arrays)
+    return Optimum(fits[:count], fits[count:-4], fits[-4], fits[-3], fits[-2], fits[-1] == 1)
+
+
+@cache
+def _compile(model: Model) -> Callable[..., None]:
+    """Return a kernel into which the model's function and its number of parameters are compiled."""
+    function, count, inputs = model.function, len(model.kinds), 1 + model.has_background
+
+    @kernel(fastmath=FAST_MATH)
+    def fit(x, kinds, factors, data, fits, lanes, work, flat, matrix, queue):  # type: ignore[no-untyped-def]
+        while _refill(data, fits, lanes, work, matrix, queue):
+            flat[_SQUARES * _LANES : (_SUMS + (count + 1) * (count + 2) // 2) * _LANES] = 0
+            flat[_RESIDUAL * _LANES : (_RESIDUAL + 1) * _LANES] = 0
+            for k in range(len(x)):
+                position, sample = x[k], lanes[k * (inputs + 1) :]
+                for p in range(_LANES):
+                    given, root = (position, sample[inputs, p])[:inputs], sample[1, p]
+                    value, derivatives = function(*(given + _parameters(flat, p)[:count]))
+                    residual = sample[0, p] - value
+                    _add_products(flat, p, root * root, (*derivatives, residual))
+                    residual *= root
+                    flat[_NEIGHBOURS * _LANES + p] += residual * flat[_RESIDUAL * _LANES + p]
+                    flat[_RESIDUAL * _LANES + p] = residual
+            _add_priors(factors, lanes[len(x) * (inputs + 1) :], inputs + 1, work)
+            _step(kinds, work, matrix)
+
+    return fit
+
+
+@scalar_function
+def _parameters(flat: np.ndarray, p: int) -> tuple[float, ...]:
+    """Return the first `_MOST_PARAMETERS` rows of a lane. Numba cannot build a tuple in a loop."""
+    a, n = flat, _LANES
+    first = a[p], a[n + p], a[2 * n + p], a[3 * n + p], a[4 * n + p]
+    return (*first, a[5 * n + p], a[6 * n + p], a[7 * n + p], a[8 * n + p], a[9 * n + p])
+
+
+def _add_products(flat: np.ndarray, p: int, weight: float, terms: tuple[float, ...]) -> None:
+    """Add the weighted product of each pair of ``terms`` to a lane's triangle. Only kernels can call this."""
+
+
+@overload(_add_products, jit_options={"forceinline": True, "fastmath": FAST_MATH})
+def _unrolled_products(flat, p, weight, terms):  # type: ignore[no-untyped-def]
+    # The recursion unrolls the rows while compiling. A loop over lanes is vectorised only if it holds no other loop.
+    last = len(terms) - 1
+
+    def add(flat, p, weight, terms):  # type: ignore[no-untyped-def]
+        _add_products(flat, p, weight, terms[:last])
+        for j in range(last + 1):
+            flat[(_SUMS + last * (last + 1) // 2 + j) * _LANES + p] += weight * terms[last] * terms[j]
+
+    return add if last >= 0 else lambda flat, p, weight, terms: None
+
+
+@kernel
+def _add_priors(factors: np.ndarray, samples: np.ndarray, channels: int, work: np.ndarray) -> None:
+    count = factors.shape[1]
+    right = _SUMS + count * (count + 1) // 2
+    for p in range(_LANES):
+        work[_SQUARES, p] = work[right + count, p]
+    for k in range(len(factors)):
+        mean, root = samples[k * channels], samples[k * channels + 1]
+        for p in range(_LANES):
+            work[_RESIDUAL, p] = mean[p]
+        for i in range(count):
+            for p in range(_LANES if factors[k, i] else 0):
+                work[_RESIDUAL, p] -= factors[k, i] * work[i, p]
+        for i in range(count + 1):
+            for j in range(min(i + 1, count)):
+                product = factors[k, j] * (factors[k, i] if i < count else f32(1))
+                for p in range(_LANES if product else 0):
+                    residual = work[_RESIDUAL, p] if i == count else f32(1)
+                    work[_SUMS + i * (i + 1) // 2 + j, p] += root[p] * root[p] * product * residual
+        for p in range(_LANES):
+            work[right + count, p] += (root[p] * work[_RESIDUAL, p]) ** 2
+
+
+@kernel_part
+def _sweep(count: int, matrix: np.ndarray) -> None:
+    """Turn normal equations into their solution (last row), with minus the inverse and minus the gain around it."""
+    spare = len(matrix) - 1
+    for k in range(count):
+        pivot = k * (k + 3) // 2
+        row = 0
+        for p in range(2 * _LANES):
+            matrix[pivot, p] = f32(1) / matrix[pivot, p]
+        for i in range(count + 1):
+            ik = i * (i + 1) // 2 + k if i > k else pivot - k + i
+            for p in range(2 * _LANES):
+                matrix[spare - i, p] = matrix[ik, p] * matrix[pivot, p]
+            for j in range(i + 1):
+                jk = j * (j + 1) // 2 + k if j > k else pivot - k + j
+                if i != k and j != k:
+                    for p in range(2 * _LANES):
+                        matrix[row, p] -= matrix[spare - i, p] * matrix[jk, p]
+                row += 1
+        for p in range(2 * _LANES):
+            matrix[spare - k, p] = -matrix[pivot, p]
+        for i in range(count + 1):
+            ik = i * (i + 1) // 2 + k if i > k else pivot - k + i
+            for p in range(2 * _LANES):
+                matrix[ik, p] = matrix[spare - i, p]
+
+
+@kernel
+def _step(kinds: np.ndarray, work: np.ndarray, matrix: np.ndarray) -> None:
+    """Keep each lane's trial if it is better, adapt its damping, and put its next trial in ``work``."""
+    count = len(kinds)
+    right = count * (count + 1) // 2
+    chi_square = _SUMS + right + count
+    for p in range(_LANES):
+        best, damping, expected = work[_BEST + chi_square, p], work[_DAMPING, p], work[_EXPECTED_GAIN, p]
+        gain, rounding = best - work[chi_square, p], f32(2e-5) * best + f32(1e-12)
+        damping = max(damping * f32(0.1), f32(1e-7)) if gain > f32(0.5) * expected + rounding else damping
+        work[_DAMPING, p] = damping if gain >= f32(0.25) * expected - rounding else max(damping * f32(8), f32(1e-3))
+        work[_BETTER, p] = f32(1) if gain >= -rounding else f32(0)
+        work[_NEGLIGIBLE, p] = min(work[_NEGLIGIBLE, p] * f32(_GROWTH), f32(_LARGEST_NEGLIGIBLE_GAIN))
+        work[_SIZE, p] = work[_DAMPED_SIZE, p] = 0
+    for row in range(chi_square + 1):
+        for p in range(_LANES):
+            tried, kept = work[row, p], work[_BEST + row, p]
+            work[row, p] = work[_BEST + row, p] = tried if work[_BETTER, p] > 0 else kept
+    # The first half of the matrix's lanes has the undamped equations, and the second half the damped ones.
+    row = 0
+    for i in range(count + 1):
+        for j in range(i + 1):
+            diagonal, used = f32(i == j), f32(j < count)
+            for p in range(_LANES):
+                matrix[row, p] = value = work[_SUMS + row, p] * used
+                matrix[row, _LANES + p] = value + diagonal * value * work[_DAMPING, p]
+            row += 1
+    _sweep(count, matrix)
+    for i in range(count):
+        step, relative_step, other, low, high = kinds[i, 0], kinds[i, 1], i + int(kinds[i, 2]), kinds[i, 3], kinds[i, 4]
+        for p in range(_LANES):
+            per_reach = f32(1) / (step + relative_step * abs(work[other, p]))
+            work[_SIZE, p] += abs(matrix[right + i, p]) * per_reach
+            work[_DAMPED_SIZE, p] = max(abs(matrix[right + i, _LANES + p]) * per_reach, work[_DAMPED_SIZE, p])
+        for p in range(_LANES):
+            work[_ITERATIONS, p] = work[_ITERATIONS, p] if (low < work[i, p]) & (work[i, p] < high) else f32(np.inf)
+    for p in range(_LANES):
+        close, gain = work[_SIZE, p] < f32(_TOLERANCE), -matrix[right + count, p]
+        settled = close | ((gain >= 0) & (gain < work[_NEGLIGIBLE, p] * work[_BEST + chi_square, p]))
+        share = f32(0) if settled else f32(1) / max(work[_DAMPED_SIZE, p], f32(1))
+        work[_EXPECTED_GAIN, p] = -share * matrix[right + count, _LANES + p]
+        work[_SETTLED, p], work[_SIZE, p], work[_DAMPED_SIZE, p] = f32(settled), f32(close), share
+    for i in range(count):
+        for p in range(_LANES):
+            last, damped = matrix[right + i, p], matrix[right + i, _LANES + p] * work[_DAMPED_SIZE, p]
+            work[i, p] += last if work[_SIZE, p] > 0 else damped
+
+
+@kernel
+def _refill(
+    data: np.ndarray, fits: np.ndarray, lanes: np.ndarray, work: np.ndarray, matrix: np.ndarray, queue: np.ndarray
+) -> bool:
+    """Store the fits that have ended and start waiting spectra in their lanes. Return whether any lane is busy."""
+    count, busy = len(fits) // 2 - 2, False
+    objective = _BEST + _SUMS + count * (count + 3) // 2
+    # The queue has each lane's pixel, and then the last pixel started.
+    for lane in range(_LANES):
+        pixel, settled = queue[lane], work[_SETTLED, lane]
+        work[_ITERATIONS, lane] += 1
+        if pixel >= 0 and (settled > 0 or work[_ITERATIONS, lane] > _MOST_ITERATIONS):
+            for i in range(count):
+                fits[i, pixel] = work[i if settled > 0 else _BEST + i, lane]
+                fits[count + i, pixel] = -matrix[i * (i + 3) // 2, lane]
+            fits[-4, pixel], fits[-3, pixel] = work[_BEST + _SQUARES, lane], work[_BEST + _NEIGHBOURS, lane]
+            fits[-2, pixel], fits[-1, pixel] = work[objective, lane], settled
+            pixel = -1
+        while pixel < 0 and queue[_LANES] + 1 < fits.shape[1]:
+            queue[_LANES] += 1
+            if np.isfinite(fits[0, queue[_LANES]]):
+                pixel = queue[_LANES]
+                for i in range(count):
+                    work[i, lane] = work[_BEST + i, lane] = fits[i, pixel]
+                for k in range(len(data)):
+                    lanes[k, lane] = data[k, np.uintp(pixel)]
+                work[objective, lane], work[_DAMPING, lane], work[_EXPECTED_GAIN, lane] = 1e30, 3e-3, 0
+                work[_NEGLIGIBLE, lane], work[_ITERATIONS, lane] = _NEGLIGIBLE_GAIN, 0
+        queue[lane] = pixel
+        busy |= pixel >= 0
+    return busy

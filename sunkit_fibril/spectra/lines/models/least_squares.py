@@ -1,6 +1,5 @@
 """What every model does before and after the engine: scale the spectra, and turn the optimum into errors and flags."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy.special import chdtri, fdtri, stdtrit
 
 from sunkit_fibril.spectra.lines.models.engine import Optimum
+from sunkit_fibril.spectra.lines.models.model import LEVEL, Model
 from sunkit_fibril.spectra.lines.status import FitStatus
 
 # How often noise alone may lower chi-square enough to pass for a line, at any one centre and width.
@@ -40,7 +40,6 @@ class Fits:
 
     parameters: np.ndarray
     errors: np.ndarray
-    """One for each of the last parameters; those of a linear background have none."""
     scatter: np.ndarray
     """The root of chi-square per degree of freedom. Without uncertainties it is in the unit of the data."""
     signal: np.ndarray
@@ -118,27 +117,40 @@ class Samples:
         """Tell which spectra vary and have a sample to spare, by which to judge the fit."""
         return (self.points > parameters) & (self.scale > 0)
 
-    def variance(self, optimum: Optimum, parameters: int) -> np.ndarray:
+    def variance(self, optimum: Optimum) -> np.ndarray:
         """Return the variance of a sample of weight 1: as the uncertainty states it, or else from the residuals."""
-        return self.deviation**2 if self.weighted else optimum.chi_square / self._freedom(parameters).astype(np.float32)
+        return self.deviation**2 if self.weighted else optimum.chi_square / self._freedom(optimum).astype(np.float32)
 
-    def errors(self, optimum: Optimum, parameters: int) -> np.ndarray:
+    def errors(self, optimum: Optimum) -> np.ndarray:
         """Return the standard errors, in scaled units."""
-        errors = np.sqrt(optimum.variances * self.variance(optimum, parameters))
+        errors = np.sqrt(optimum.variances * self.variance(optimum))
         # Student's factor: the noise is itself estimated, from few residuals, and one error must still cover 68%.
-        return errors if self.weighted else errors * _student_factors(len(self.x))[self._freedom(parameters)]
+        return errors if self.weighted else errors * _student_factors(len(self.x))[self._freedom(optimum)]
 
-    def improves(self, optimum: Optimum, parameters: int, before: np.ndarray, added: int) -> np.ndarray:
+    def improves(self, optimum: Optimum, before: np.ndarray, added: int) -> np.ndarray:
         """Tell whether the ``added`` parameters lower chi-square from ``before`` by more than noise could."""
-        gain, variance = before - optimum.chi_square, self.variance(optimum, parameters)
+        gain, variance = before - optimum.chi_square, self.variance(optimum)
         if self.weighted:
             return is_significant(gain, variance, added)
-        return gain > _f_limits(len(self.x), added)[self._freedom(parameters)] * variance
+        return gain > _f_limits(len(self.x), added)[self._freedom(optimum)] * variance
 
-    def scatter_and_signal(self, optimum: Optimum, parameters: int, before: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return those fields of `Fits`, given chi-square ``before`` the line or the cloud was added."""
-        squares = optimum.chi_square / self._freedom(parameters).astype(np.float32), before - optimum.chi_square
-        return tuple(np.sqrt(square) / self.deviation for square in squares)
+    def fits(self, model: Model, optimum: Optimum, before: np.ndarray, size: np.ndarray, status: np.ndarray) -> Fits:
+        """Flag fits of the wrong shape, and scale back. ``before`` is chi-square without the line or the cloud."""
+        tolerated, freedom = (TOLERATED_MISFIT * size) ** 2, self._freedom(optimum).astype(np.float32)
+        limit = (1.5 * self.deviation**2 if self.weighted else tolerated) * freedom
+        pixels = np.flatnonzero((optimum.chi_square > limit) & (status & ~np.uint8(FitStatus.NO_LINE) == 0))
+        # The residuals of a wrong shape resemble their neighbours, and those of noise do not.
+        count, shared = self.points[pixels], optimum.neighbour_products[pixels]
+        correlated = shared / optimum.chi_square[pixels] > 3.5 / np.sqrt(count) - 4 / count
+        status[pixels[correlated & (shared / count > tolerated[pixels])]] |= FitStatus.POOR_FIT.value
+        parameters, errors = optimum.values.copy(), self.errors(optimum)
+        for value, error, kind in zip(parameters, errors, model.kinds, strict=True):
+            unit = (self.scale if kind.intensity_power else 1) * self.half_span**kind.wavelength_power
+            value *= unit
+            error *= unit
+            value += self.offset if kind is LEVEL else 0
+        scatter, signal = np.sqrt([optimum.chi_square / freedom, before - optimum.chi_square]) / self.deviation
+        return Fits(parameters, errors, scatter, signal, size * self.scale, status)
 
     def is_resolved(self, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
         """Tell whether a component's FWHM is at least the spacing of the samples around its centre."""
@@ -149,7 +161,7 @@ class Samples:
         return resolved
 
     def status(
-        self, optimum: Optimum, parameters: int, centre: np.ndarray, constrained: np.ndarray, significant: np.ndarray
+        self, optimum: Optimum, centre: np.ndarray, constrained: np.ndarray, significant: np.ndarray
     ) -> np.ndarray:
         """Return the `FitStatus` bits that all models share."""
         failures = {
@@ -162,33 +174,14 @@ class Samples:
         for flag, failed in failures.items():
             status[failed] |= flag.value
         status[np.isnan(optimum.chi_square)] = FitStatus.NO_LINE
-        status[self.points <= parameters] = FitStatus.TOO_FEW_POINTS
+        status[self.points <= len(optimum.values)] = FitStatus.TOO_FEW_POINTS
         status[self.points == 0] = FitStatus.MASKED
         return status
 
-    def flag_poor(
-        self,
-        optimum: Optimum,
-        parameters: int,
-        size: np.ndarray,
-        status: np.ndarray,
-        model: Callable[[np.ndarray], np.ndarray],
-    ) -> None:
-        """Flag fits of the wrong shape. ``model(pixels)`` gives their profiles, and ``size`` their heights."""
-        tolerated = (TOLERATED_MISFIT * size) ** 2
-        limit = (1.5 * self.deviation**2 if self.weighted else tolerated) * self._freedom(parameters).astype(np.float32)
-        pixels = np.flatnonzero((optimum.chi_square > limit) & (status & ~np.uint8(FitStatus.NO_LINE) == 0))
-        if not pixels.size:
-            return
-        # The residuals of a wrong shape resemble their neighbours, and those of noise do not.
-        residuals = np.where(self.data[:, 1, pixels] > 0, self.data[:, 0, pixels] - model(pixels), 0)
-        count, shared = self.points[pixels], np.sum(residuals[1:] * residuals[:-1], axis=0)
-        correlated = shared / np.sum(residuals**2, axis=0) > 3.5 / np.sqrt(count) - 4 / count
-        status[pixels[correlated & (shared / count > tolerated[pixels])]] |= FitStatus.POOR_FIT.value
-
-    def _freedom(self, parameters: int) -> np.ndarray:
+    def _freedom(self, optimum: Optimum) -> np.ndarray:
         # Looking up one number is much quicker, and most blocks have no missing sample.
-        return np.maximum((self.points[:1] if (self.points == len(self.x)).all() else self.points) - parameters, 1)
+        points = self.points[:1] if (self.points == len(self.x)).all() else self.points
+        return np.maximum(points - len(optimum.values), 1)
 
 
 @cache
