@@ -2,12 +2,13 @@
 
 import inspect
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any
 
 # Hold this around the calls in which astropy swaps the process's warning filters: making a WCS, a table or a unit.
 # Two such calls at once would leave one's filter in place for good.
@@ -64,27 +65,19 @@ def collecting() -> Iterator[list[str]]:
 
 
 @contextmanager
-def ignoring(category: type[Warning] = Warning, start: str = "") -> Iterator[None]:
-    """Ignore this thread's warnings of ``category`` that begin with ``start``, as `catch_warnings` does for all."""
-    entry = ("ignore", _InThisThread(start), category, None, 0)
+def ignoring(category: type[Warning] = Warning, start: str = "", *, module: str = "") -> Iterator[None]:
+    """
+    Ignore the warnings of ``category`` that begin with ``start``, and come from modules that match ``module``.
+
+    Unlike `warnings.catch_warnings`, this undoes only its own change, so threads may overlap. The filter holds in all
+    of them, so it must be too narrow to match a `SunkitFibrilWarning`.
+    """
+    entry = ("ignore", re.compile(re.escape(start)), category, re.compile(module), 0)
     with FILTERS_LOCK:
         filters: Any = warnings.filters
         filters.insert(0, entry)
     try:
         yield
     finally:
-        with FILTERS_LOCK:
-            # Another thread may have put a copy in the place of the list.
-            for each in (filters, cast(list, warnings.filters)):
-                with suppress(ValueError):
-                    each.remove(entry)
-
-
-class _InThisThread:
-    """Stands in a warning filter for the pattern of the message."""
-
-    def __init__(self, start: str) -> None:
-        self.pattern, self._thread = start, threading.get_ident()
-
-    def match(self, message: str) -> bool:
-        return threading.get_ident() == self._thread and message.startswith(self.pattern)
+        with FILTERS_LOCK, suppress(ValueError):
+            filters.remove(entry)

@@ -7,12 +7,12 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import Longitude, SkyCoord, UnitSphericalRepresentation
+from astropy.coordinates import SkyCoord
 from astropy.wcs import WCS
 from astropy.wcs.utils import wcs_to_celestial_frame
 from matplotlib.colors import Colormap, Normalize
 from numpy.typing import ArrayLike, NDArray
-from sunpy.coordinates import Helioprojective
+from sunpy.coordinates import Helioprojective, propagate_with_solar_surface
 from sunpy.map import GenericMap
 
 from sunkit_fibril import __version__
@@ -33,17 +33,10 @@ from sunkit_fibril._world.maps import (
 )
 from sunkit_fibril._world.matching import match_grids
 from sunkit_fibril._world.regrid import MapKind
-from sunkit_fibril._world.rotation import following_the_surface
 
 Floats = NDArray[np.float64]
 #: Places on the sky as west + 1j * north, in arcsec.
 Positions = NDArray[np.complex128]
-
-
-def sky_coordinates(west: Floats, north: Floats, frame: Helioprojective) -> SkyCoord:
-    """Return positions given in arcsec. SkyCoord takes several times longer to sort out two angles by itself."""
-    angles = UnitSphericalRepresentation(Longitude(west * u.arcsec, wrap_angle=180 * u.deg), north * u.arcsec)
-    return SkyCoord(frame.realize_frame(angles), copy=False)
 
 
 class SkyGrid:
@@ -178,7 +171,7 @@ class SkyGrid:
 
     def as_coordinates(self, positions: Positions) -> SkyCoord:
         """Return positions of `to_sky` in the grid's frame."""
-        return sky_coordinates(positions.real, positions.imag, self.frame)
+        return SkyCoord(positions.real * u.arcsec, positions.imag * u.arcsec, frame=self.frame)
 
     def pixel_to_world(self, x: ArrayLike, y: ArrayLike) -> SkyCoord:
         """Return the coordinates of columns ``x`` and rows ``y``, counted from 0."""
@@ -228,7 +221,7 @@ class SkyGrid:
         carried = positions.copy()
         on_disk = np.abs(positions) < 0.999 * self.frame.angular_radius.to_value(u.arcsec)
         if on_disk.any():
-            with following_the_surface():
+            with propagate_with_solar_surface():
                 seen = self.as_coordinates(positions[on_disk]).frame.transform_to(target.frame).spherical
             carried[on_disk] = seen.lon.wrap_at(180 * u.deg).arcsec + 1j * seen.lat.arcsec
         return carried

@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import astropy.units as u
@@ -295,16 +294,9 @@ def image_wcs(cards: Cards, shape: tuple[int, ...]) -> WCS:
     kept["DATE-AVG"] = reference_date(cards) if "DATE-OBS" in cards else PLACEHOLDER_DATE
     if not axes.has_pointing(cards):
         kept["WCSNAME"] = axes.NO_POINTING
-    wcs = _remembered_wcs(tuple(kept.items())).deepcopy()
-    wcs.wcs.set()
+    wcs = build_wcs(kept)
     wcs.array_shape = shape
     return wcs
-
-
-@lru_cache(maxsize=64)
-def _remembered_wcs(cards: tuple[tuple[str, Any], ...]) -> WCS:
-    # The Maps of a result share one grid, and a copy costs far less than parsing the cards again.
-    return build_wcs(dict(cards))
 
 
 def check_map(smap: Any, name: str) -> None:

@@ -9,13 +9,13 @@ from astropy.wcs import WCS
 from astropy.wcs.utils import wcs_to_celestial_frame
 from numpy.typing import NDArray
 from scipy import ndimage
-from sunpy.coordinates import Helioprojective
+from sunpy.coordinates import Helioprojective, propagate_with_solar_surface
 
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.headers import axes
 from sunkit_fibril._world.headers.cards import Cards
 from sunkit_fibril._world.maps import FRAME_KEYS, image_wcs
-from sunkit_fibril._world.rotation import following_the_surface, seconds_between
+from sunkit_fibril._world.rotation import seconds_between
 from sunkit_fibril._world.wcs import SAME_PIXELS, same_pixels
 
 # Frames under the same coordinates this close in time are one scan of a telescope that tracks its target.
@@ -23,7 +23,7 @@ _SCAN_SECONDS = 600
 # The Sun turns by up to 0.3 arcsec in this time, which is less than any error of pointing.
 _INSTANT_SECONDS = 120
 _LONGEST_SECONDS = 24 * 3600
-# Many positions are interpolated between exact ones this many pixels apart.
+# Many positions are interpolated between exact ones this many pixels apart. sunpy takes over a second for a million.
 _FEWEST_TO_INTERPOLATE, _LATTICE_STEP = 20_000, 8
 
 
@@ -37,7 +37,7 @@ class GridMatch:
 
     def context(self) -> AbstractContextManager[Any]:
         """Return the context in which to transform from one to the other."""
-        return nullcontext() if self.simultaneous else following_the_surface()
+        return nullcontext() if self.simultaneous else propagate_with_solar_surface()
 
     def locate(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return where pixel positions of the target lie in the source; NaN where its observer does not see them."""

@@ -4,7 +4,7 @@ import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.wcs.utils import proj_plane_pixel_scales
-from sunpy.coordinates import Helioprojective
+from sunpy.coordinates import Helioprojective, propagate_with_solar_surface
 from sunpy.map import GenericMap
 
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
@@ -13,7 +13,6 @@ from sunkit_fibril._world.headers.cards import as_cards, drop
 from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE
 from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
 from sunkit_fibril._world.make_map import sky_cards
-from sunkit_fibril._world.rotation import following_the_surface
 
 # A path this many times longer than the image's diagonal was given in the wrong unit.
 _LONGEST = 50
@@ -92,7 +91,7 @@ def _pixels(coord: SkyCoord, grid: SkyGrid, name: str) -> tuple[Floats, Floats]:
         return grid.to_pixels(coord.Tx.to_value(u.arcsec) + 1j * coord.Ty.to_value(u.arcsec))
     if not grid.has_pointing:
         raise ValueError(f"The image has no pointing, so {name} cannot be found in it; give offsets in its own frame.")
-    with following_the_surface():
+    with propagate_with_solar_surface():
         seen = coord.transform_to(grid.frame)
     x, y = grid.to_pixels(seen.Tx.to_value(u.arcsec) + 1j * seen.Ty.to_value(u.arcsec))
     return np.where(seen.is_visible(), x, np.nan), np.where(seen.is_visible(), y, np.nan)

@@ -1,12 +1,9 @@
 """Solar rotation: how the view of the Sun changes between two images."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 
 import astropy.units as u
 from astropy.coordinates import angular_separation
-from sunpy.coordinates import propagate_with_solar_surface
 from sunpy.sun.constants import sidereal_rotation_rate
 
 from sunkit_fibril._world.headers.cards import Cards
@@ -14,13 +11,6 @@ from sunkit_fibril._world.headers.dates import reference_date
 
 #: The rotation as seen from the Earth, whose mean motion Stonyhurst longitudes follow.
 SYNODIC_RATE = sidereal_rotation_rate - 360 * u.deg / u.year
-
-
-@contextmanager
-def following_the_surface() -> Iterator[None]:
-    """Make transformations between frames of different times follow the differential rotation of the surface."""
-    with propagate_with_solar_surface():
-        yield
 
 
 def seconds_between(first: Cards, second: Cards) -> float:

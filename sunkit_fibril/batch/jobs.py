@@ -22,6 +22,8 @@ from sunkit_fibril.io.fits_files import existing_file
 from sunkit_fibril.io.suffixes import CUBE_SUFFIXES, IMAGE_SUFFIXES
 from sunkit_fibril.quality.result import REASONS_KEY
 
+_SHIPPED_WEIGHTS = Path(__file__).parents[1] / "data" / "weights"
+
 
 def trace_files(
     inputs: Inputs,
@@ -82,20 +84,12 @@ def trace_files(
     <BatchReport: 0 written, 1 already up to date, 0 failed>
     """
     read, trace = _share_options(options, sf.read_map, sf.trace_fibrils)
-    plan = plan_results(inputs, output, "fibrils", IMAGE_SUFFIXES)
-    if read.keywords["date"] is not None and (len(plan) > 1 or time_pattern is not None):
-        raise NamedTimesError(
-            "date is the time of one image, so it cannot serve for several, or beside time_pattern. Say where the time "
-            "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'."
-        )
-    if time_pattern is not None:
-        if not re.search("%[Yy]", time_pattern):
-            raise ValueError(f"time_pattern is {time_pattern!r}, which has no year; it must give the whole date.")
-        read = partial(read_dated_map, time_pattern=time_pattern, **read.keywords)
+    plan, read = _plan_images(inputs, output, "fibrils", read, time_pattern)
     trace, recipe = _with_located_model(trace)
-    recipe = read.keywords | recipe
     uses_torch = recipe["method"] != "threshold"
-    job = Job("fibrils", read, trace, sf.FibrilTracing.read, digest(recipe), plot, overwrite, uses_torch)
+    job = Job(
+        "fibrils", read, trace, sf.FibrilTracing.read, digest([read.keywords, recipe]), plot, overwrite, uses_torch
+    )
     table = None if summary is None else check_summary_path(summary, overwrite=overwrite)
     report = _run(plan, job, scheduler, workers)
     if table is not None:
@@ -318,12 +312,29 @@ def segment_files(
 
 
 def _with_located_model(trace: partial) -> tuple[partial, dict[str, Any]]:
-    """Return the tracer, and the options that decide its result."""
+    """Return a function that has the option ``model``, and the options and weights that decide its result."""
     if trace.keywords["model"] is None:
-        return trace, trace.keywords
+        return trace, trace.keywords | {"model": [*map(file_digest, sorted(_SHIPPED_WEIGHTS.glob("*.safetensors")))]}
     # Workers have their own current folder, and what counts is the model's content, not its name.
     model = existing_file(trace.keywords["model"]).absolute()
     return partial(trace, model=model), trace.keywords | {"model": file_digest(model)}
+
+
+def _plan_images(
+    inputs: Inputs, output: str | os.PathLike, product: str, read: partial, time_pattern: str | None
+) -> tuple[dict[Path, Path], partial]:
+    """Return the plan, and a reader that gives each image the time in its name if there is a ``time_pattern``."""
+    plan = plan_results(inputs, output, product, IMAGE_SUFFIXES)
+    if read.keywords["date"] is not None and (len(plan) > 1 or time_pattern is not None):
+        raise NamedTimesError(
+            "date is the time of one image, so it cannot serve for several, or beside time_pattern. Say where the time "
+            "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'."
+        )
+    if time_pattern is None:
+        return plan, read
+    if not re.search("%[Yy]", time_pattern):
+        raise ValueError(f"time_pattern is {time_pattern!r}, which has no year; it must give the whole date.")
+    return plan, partial(read_dated_map, time_pattern=time_pattern, **read.keywords)
 
 
 def _plan_scans(
@@ -352,19 +363,13 @@ def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -
 
 def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) -> BatchReport:
     outcomes = run_job(plan, job, scheduler, workers)
-    refusals = {source: error for source in plan if (error := outcomes[source].skipped)}
+    refused = {source: cards for source in plan if (cards := outcomes[source].skipped)}
     return BatchReport(
-        results={
-            source: target
-            for source, target in plan.items()
-            if outcomes[source].failure is None and source not in refusals
-        },
+        results={source: plan[source] for source in plan if not (outcomes[source].failure or source in refused)},
         kept=[source for source in plan if outcomes[source].kept],
         set_aside={source: earlier for source in plan if (earlier := outcomes[source].set_aside)},
         failures={source: cause for source in plan if (cause := outcomes[source].failure)},
         remedies={source: options for source in plan if (options := outcomes[source].remedies)},
-        skipped={source: error.cards[REASONS_KEY] for source, error in refusals.items()},
-        _frames={source: refusals[source].cards if source in refusals else {} for source in plan}
-        if job.product == "fibrils"
-        else None,
+        skipped={source: cards[REASONS_KEY] for source, cards in refused.items()},
+        _frames={source: refused.get(source, {}) for source in plan} if job.product == "fibrils" else None,
     )

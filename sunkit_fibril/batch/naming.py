@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sunkit_fibril.batch.products import METHOD_VERSIONS
 from sunkit_fibril.io.cubes.folders import image_files
 from sunkit_fibril.io.cubes.read import is_companion
 from sunkit_fibril.io.results import is_result
@@ -13,8 +14,7 @@ from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES, LA_PALMA_SU
 
 Inputs = str | os.PathLike | Iterable[str | os.PathLike]
 
-_PRODUCTS = ("fibrils", "lines", "measures", "cloud", "quicklook", "classes")
-_OWN_SUFFIXES = tuple(f".{product}.{extension}" for product in _PRODUCTS for extension in ("fits", "png"))
+_OWN_SUFFIXES = tuple(f".{product}.{extension}" for product in METHOD_VERSIONS for extension in ("fits", "png"))
 
 
 @dataclass

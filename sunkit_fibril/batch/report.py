@@ -6,7 +6,7 @@ from typing import Any
 
 from astropy.table import QTable
 
-from sunkit_fibril.batch.summary import failed_row, make_summary, skipped_row, traced_row
+from sunkit_fibril.batch.summary import frame_row, make_summary, traced_row
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,9 +57,9 @@ class BatchReport:
             if source in self.results:
                 rows.append(traced_row(source, self.results[source]))
             elif source in self.skipped:
-                rows.append(skipped_row(source, cards))
+                rows.append(frame_row(source, "skipped", cards))
             else:
-                rows.append(failed_row(source, self.failures[source]))
+                rows.append(frame_row(source, "failed", cards) | {"reasons": self.failures[source]})
         return make_summary(rows)
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from ndcube import NDCube
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.warnings import SunkitFibrilWarning, ignoring, warn
+from sunkit_fibril._utils.warnings import collecting, warn
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.maps import option_of
 from sunkit_fibril.spectra.lines.maps import LineMaps
@@ -39,36 +39,23 @@ class Zero:
         return bool(covered) and spectra.rest_wavelength in (None, self.stated)
 
 
-@dataclass(frozen=True)
-class WithSharedZero:
-    """An analysis that takes its rest wavelength from the run."""
-
-    analyse: Any
-    zeros: tuple[Zero, ...]
-
-    @property
-    def func(self) -> Callable[..., Any]:
-        """The function whose code decides the result, as `functools.partial` names it."""
-        return self.analyse.func
-
-    def __call__(self, cube: NDCube) -> Any:
-        """Analyse one scan."""
-        spectra = unpack_cube(cube)
-        if zero := next((zero for zero in self.zeros if zero.suits(spectra)), None):
-            return _credit_zero_to_run(self.analyse(cube, rest_wavelength=zero.wavelength * u.AA), zero.scan)
-        result = self.analyse(cube)
-        if option_of(_maps_of(result)[0], "VELZSRC") != "cube":
-            warn("This scan does not cover the line of the other scans, so it has a zero of velocity of its own.")
-        return result
-
-
 def share_zero(
     sources: Sequence[Path], read: Callable[[Path], NDCube], analyse: partial, measure: Callable[[NDCube], LineMaps]
 ) -> tuple[Callable[[NDCube], Any], list[dict[str, Any]]]:
     """Return ``analyse`` with the zeros that ``measure`` finds, if the run needs any, and a record of them."""
     needed = len(sources) > 1 and analyse.keywords["rest_wavelength"] is None
     zeros = _find_zeros(sources, read, measure) if needed else ()
-    return WithSharedZero(analyse, zeros) if zeros else analyse, [vars(zero) for zero in zeros]
+    return partial(_analyse_with_zero, analyse, zeros) if zeros else analyse, [vars(zero) for zero in zeros]
+
+
+def _analyse_with_zero(analyse: partial, zeros: tuple[Zero, ...], cube: NDCube) -> Any:
+    spectra = unpack_cube(cube)
+    if zero := next((zero for zero in zeros if zero.suits(spectra)), None):
+        return _credit_zero_to_run(analyse(cube, rest_wavelength=zero.wavelength * u.AA), zero.scan)
+    result = analyse(cube)
+    if option_of(_maps_of(result)[0], "VELZSRC") != "cube":
+        warn("This scan does not cover the line of the other scans, so it has a zero of velocity of its own.")
+    return result
 
 
 def _maps_of(result: Any) -> list[GenericMap]:
@@ -91,7 +78,7 @@ def _find_zeros(sources: Sequence[Path], read: Callable[[Path], NDCube], analyse
     count = min(_SCANS_EXAMINED, len(sources))
     for index in np.union1d(np.arange(count), spread_indices(len(sources), count)):
         # A bad scan is passed over here. Its faults are reported when its own turn comes.
-        with suppress(Exception), ignoring(SunkitFibrilWarning):
+        with suppress(Exception), collecting():
             spectra = unpack_cube(cube := read(sources[index]))
             if spectra.rest_wavelength in trusted or any(zero.suits(spectra) for zero in zeros):
                 continue

@@ -21,15 +21,15 @@ _EXTENSION = "BATCH"
 
 @dataclass(frozen=True)
 class Stamp:
-    """An input's path, and a digest of its bytes, the options, the model and the program."""
+    """An input's path, and a digest of its bytes, the options, the model and the version of the method."""
 
     source: Path
     digest: str
 
 
-def make_stamp(source: Path, recipe: str, program: str) -> Stamp:
+def make_stamp(source: Path, recipe: str, version: int) -> Stamp:
     """Return the stamp that a result made now from ``source`` would carry."""
-    return Stamp(source, digest([*map(file_digest, files_read(source)), recipe, program]))
+    return Stamp(source, digest([*map(file_digest, files_read(source)), recipe, version]))
 
 
 def append_stamp(result: Path, stamp: Stamp) -> None:
@@ -37,11 +37,8 @@ def append_stamp(result: Path, stamp: Stamp) -> None:
     hdu = fits.ImageHDU(name=_EXTENSION)
     hdu.header.update(SOURCE=quote_from_bytes(os.fsencode(stamp.source)), DIGEST=stamp.digest)
     hdu.add_checksum(when="FITS checksum")
-    with result.open("r+b") as file:
-        file.seek(0, os.SEEK_END)
+    with result.open("ab") as file:
         file.write(hdu.header.tostring().encode("ascii"))
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def read_stamp(result: Path) -> Stamp | None:

@@ -1,6 +1,5 @@
 """One table for a batch of tracings, with a row for each frame."""
 
-import csv
 import math
 import os
 import re
@@ -10,75 +9,56 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import QTable, Table
+from astropy.table import MaskedColumn
 from astropy.time import Time
 
 from sunkit_fibril._utils.errors import OutputExistsError
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.atomic import atomic_write, check_writable
+from sunkit_fibril.io.result_table import ResultTable
 from sunkit_fibril.io.results import peek_result
 from sunkit_fibril.quality.result import MEASURES, REASONS_KEY, USABLE_KEY
 
-_NUMBERS = {
-    "median_length": u.arcsec,
-    "total_length": u.arcsec,
-    "median_surface_length": u.Mm,
-    **{name: unit for name, (_, unit) in MEASURES.items()},
+# Each column, with its value in a row that lacks it.
+_COLUMNS: dict[str, Any] = {
+    **{"file": "", "time": "", "site": "", "status": "", "usable": False, "fibrils": -1},
+    **{"median_length": math.nan * u.arcsec, "total_length": math.nan * u.arcsec},
+    "median_surface_length": math.nan * u.Mm,
+    **{name: math.nan * (unit or 1) for name, (_, unit) in MEASURES.items()},
+    **{"reasons": "", "source": "", "result": ""},
 }
-_COLUMNS = {
-    **{"file": str, "time": str, "site": str, "status": str, "usable": bool, "fibrils": int},
-    **dict.fromkeys(_NUMBERS, float),
-    **{"reasons": str, "source": str, "result": str},
-}
-# A spreadsheet runs text that starts with one of these signs, and turns text of digits into a number or a date.
-_NOT_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]+$")
+# A spreadsheet runs text that starts with one of these signs, and turns text of digits into a number or a date. In
+# some countries it starts a cell at each semicolon.
+_NOT_TEXT = re.compile(r"(?:^|(?<=;))(?=\s*[=+\-@]|[\t\r\n])|^(?=[\d\s.,:/%eE+-]+$)")
+
+
+def frame_row(source: Path, status: str, cards: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the row of a frame, from the header that its result has or would have had."""
+    row = _COLUMNS | {"file": source.name, "source": str(source), "status": status}
+    if cards:
+        grid = SkyGrid(dict(cards), (0, 0))
+        row |= {"time": grid.date or "", "site": grid.site}
+        row |= {"usable": cards.get(USABLE_KEY, True), "reasons": cards.get(REASONS_KEY) or ""}
+        row |= {name: cards[key] * (unit or 1) for name, (key, unit) in MEASURES.items() if key in cards}
+    return row
 
 
 def traced_row(source: Path, result: Path) -> dict[str, Any]:
     """Return the row of a frame that has a result, whose Maps are not read."""
     cards, catalog = peek_result(result, header="mask", table="catalog")
-    row = _row(source, "traced", cards) | {"result": str(result), "fibrils": len(catalog)}
-    row["total_length"] = float(catalog["length"].sum().to_value(u.arcsec))
+    row = frame_row(source, "traced", cards) | {"result": str(result), "fibrils": len(catalog)}
     for name in {"length", "surface_length"}.intersection(catalog.colnames):
-        lengths = catalog[name].to_value(_NUMBERS[f"median_{name}"])
-        row[f"median_{name}"] = float(np.nanmedian(lengths)) if np.isfinite(lengths).any() else math.nan
-    return row
+        if np.isfinite(catalog[name]).any():
+            row[f"median_{name}"] = np.nanmedian(catalog[name])
+    return row | {"total_length": catalog["length"].sum()}
 
 
-def skipped_row(source: Path, cards: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the row of a spoiled frame, from the header that its result would have had."""
-    return _row(source, "skipped", cards)
-
-
-def failed_row(source: Path, cause: str) -> dict[str, Any]:
-    """Return the row of a frame that could not be traced."""
-    return {"file": source.name, "source": str(source), "status": "failed", "usable": False, "reasons": cause}
-
-
-def _row(source: Path, status: str, cards: Mapping[str, Any]) -> dict[str, Any]:
-    grid = SkyGrid(dict(cards), (0, 0))
-    return {
-        **{"file": source.name, "source": str(source), "status": status, "time": grid.date, "site": grid.site},
-        **{"usable": cards.get(USABLE_KEY, True), "reasons": cards.get(REASONS_KEY)},
-        **{name: cards.get(key) for name, (key, _) in MEASURES.items()},
-    }
-
-
-def make_summary(rows: list[dict[str, Any]]) -> QTable:
+def make_summary(rows: list[dict[str, Any]]) -> ResultTable:
     """Return the rows as a table. What a row lacks is NaN, empty text, or masked."""
-    table = QTable()
-    for name, kind in _COLUMNS.items():
-        values = [row.get(name) for row in rows]
-        missing = np.array([value is None for value in values])
-        filled: np.ndarray = np.array(
-            [(math.nan if kind is float else kind()) if value is None else value for value in values], kind
-        )
-        if name == "time":
-            table[name] = Time(np.ma.array(np.where(missing, "2000-01-01", filled), mask=missing), format="isot")
-        elif kind is int:
-            table[name] = np.ma.array(filled, mask=missing)
-        else:
-            table[name] = filled if _NUMBERS.get(name) is None else filled * _NUMBERS[name]
+    table = ResultTable(rows, names=list(_COLUMNS))
+    undated = np.asarray(table["time"] == "")
+    table["time"] = Time(np.ma.array(np.where(undated, "2000-01-01", table["time"]), mask=undated), format="isot")
+    table["fibrils"] = np.ma.masked_less(table["fibrils"].data, 0)
     return table
 
 
@@ -97,22 +77,18 @@ def check_summary_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path
     return check_writable(path, overwrite=True) if path.exists() else path
 
 
-def write_summary(summary: Table, path: Path) -> None:
+def write_summary(summary: ResultTable, path: Path) -> None:
     """Write a CSV file in which text stays text, and what is missing is an empty cell."""
-    columns = []
-    for name, kind in _COLUMNS.items():
-        values = summary[name].isot if name == "time" else getattr(summary[name], "value", summary[name])
-        cells = np.ma.array(np.asarray(values), mask=getattr(values, "mask", False)).tolist()
-        if kind is float:
-            cells = [None if math.isnan(cell) else f"{cell:.6g}" for cell in cells]
-        elif kind is str and name != "time":
-            cells = [f"'{cell}" if _NOT_TEXT.match(cell) else cell for cell in cells]
-        columns.append(cells)
+    cells = ResultTable(summary)
+    cells["time"] = np.where(summary["time"].mask, "", summary["time"].unmasked.isot)
+    for name, blank in _COLUMNS.items():
+        if isinstance(blank, float | u.Quantity):
+            cells[name] = MaskedColumn(np.ma.masked_invalid(summary[name].value), format=".6g")
+        elif blank == "" and name != "time":
+            cells[name] = [_NOT_TEXT.sub("'", text) for text in summary[name]]
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         atomic_write(path, overwrite=True) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        # Quoted text stays in one cell even where a spreadsheet splits at semicolons.
-        file.write(",".join(_COLUMNS) + "\r\n")
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(zip(*columns, strict=True))
+        cells.write(file, format="ascii.csv", fast_writer=False)

@@ -10,7 +10,7 @@ from typing import Any
 from sunkit_fibril._utils.errors import OutputExistsError, SpoiledDiskError, describe, remedies
 from sunkit_fibril._utils.warnings import collecting
 from sunkit_fibril.batch.naming import picture_path
-from sunkit_fibril.batch.program import program_digest
+from sunkit_fibril.batch.products import METHOD_VERSIONS
 from sunkit_fibril.batch.stamps import Stamp, append_stamp, make_stamp, read_stamp
 from sunkit_fibril.io.atomic import atomic_write, locked, remove_drafts
 from sunkit_fibril.io.results import is_damaged_result
@@ -19,7 +19,7 @@ from sunkit_fibril.visualization._saving import render_plot
 
 @dataclass(frozen=True)
 class Job:
-    """What to do with every file. ``recipe`` is the digest of all that decides a result, besides the input."""
+    """What to do with every file. ``recipe`` is the digest of the options and weights that decide a result."""
 
     product: str
     read: Callable[[Path], Any]
@@ -34,11 +34,6 @@ class Job:
         """Tell whether the result and its picture are there, so that they may need no work."""
         return not self.overwrite and target.exists() and (not self.plot or picture_path(target, self.product).exists())
 
-    def program(self) -> str:
-        """Return the digest of the code that reads, analyses and writes, and of any weights that it uses."""
-        functions = (getattr(each, "func", each) for each in (self.read, self.analyse, self.read_result))
-        return program_digest(tuple(function.__module__ for function in functions), weights=self.uses_torch)
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -47,8 +42,8 @@ class Outcome:
     kept: bool = False
     set_aside: Path | None = None
     failure: str | None = None
-    #: The error that refused a spoiled full disk, which is no failure.
-    skipped: SpoiledDiskError | None = None
+    #: The header that the result of a spoiled full disk would have had. To refuse one is no failure.
+    skipped: dict[str, Any] | None = None
     remedies: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -64,7 +59,7 @@ def process(source: Path, target: Path, job: Job) -> Outcome:
 
 
 def _process(source: Path, target: Path, job: Job) -> Outcome:
-    stamp = make_stamp(source, job.recipe, job.program())
+    stamp = make_stamp(source, job.recipe, METHOD_VERSIONS[job.product])
     picture = picture_path(target, job.product)
     for path in (target, picture):
         remove_drafts(path)
@@ -80,8 +75,7 @@ def _process(source: Path, target: Path, job: Job) -> Outcome:
     try:
         result = job.analyse(job.read(source))
     except SpoiledDiskError as error:
-        # The copy holds no traceback, which would keep the image in memory.
-        return Outcome(skipped=SpoiledDiskError(str(error), error.cards), set_aside=_withdraw(target, picture, stamp))
+        return Outcome(skipped=error.cards, set_aside=_withdraw(target, picture, stamp))
     target.parent.mkdir(parents=True, exist_ok=True)
     earlier = None
     # Under a name that ends in .gz the result would be compressed, and could not take the stamp.

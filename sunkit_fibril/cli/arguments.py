@@ -132,7 +132,7 @@ def _add_time_pattern(add: Any) -> None:
 
 def _add_files(parser: argparse.ArgumentParser, kind: str) -> None:
     parser.epilog = (
-        "Run the same command again to pick up an interrupted run. A result whose input, options, model or program "
+        "Run the same command again to pick up an interrupted run. A result whose input, options, model or method "
         "has changed is computed again, and the earlier file is renamed to end in .old1."
     )
     add = parser.add_argument

@@ -12,27 +12,29 @@ from sunkit_fibril._utils.errors import SpoiledDiskError, describe, remedies
 from sunkit_fibril.cli.arguments import build_parser
 
 _INTERRUPTED = 130
+#: The verbs that take many files, and the function that each calls with its options.
+_BATCHES = {
+    "trace": "trace_files",
+    "trace-scan": "trace_scan_files",
+    "fit": "fit_files",
+    "quicklook": "quick_look_files",
+    "segment": "segment_files",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = vars(build_parser().parse_args(argv))
-    verbs: dict[str, Callable[..., int]] = {
-        "demo": _demo,
-        "trace": _trace,
-        "trace-scan": _trace_scan,
-        "track": _track,
-        "fit": _fit,
-        "quicklook": _quick_look,
-        "segment": _segment,
-        "train": _train,
-    }
+    verb = options.pop("verb")
     # Pictures go to files, whatever display or notebook the caller has.
     os.environ["MPLBACKEND"] = "agg"
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
-            return verbs[options.pop("verb")](**options)
+            if verb in _BATCHES:
+                return _run_batch(getattr(sf, _BATCHES[verb]), **options)
+            others: dict[str, Callable[..., int]] = {"demo": _demo, "track": _track, "train": _train}
+            return others[verb](**options)
     except (ValueError, TypeError, OSError, MemoryError, FloatingPointError) as error:
         _complain(describe(error), remedies(error))
         return 1
@@ -49,36 +51,11 @@ def _demo(output: Path = Path()) -> int:
     return 0
 
 
-def _trace(**options: Any) -> int:
-    return _run_batch(sf.trace_files, **options)
-
-
-def _trace_scan(**options: Any) -> int:
-    return _run_batch(sf.trace_scan_files, **options)
-
-
 def _track(**options: Any) -> int:
     from sunkit_fibril.cli.track import run_track
 
     print(run_track(**options), flush=True)
     return 0
-
-
-def _fit(**options: Any) -> int:
-    for region in options.keys() & {"quiet_sun", "background"}:
-        from astropy.coordinates import SkyCoord
-        from sunpy.coordinates import Helioprojective
-
-        options[region] = SkyCoord(options[region][0::2], options[region][1::2], unit="arcsec", frame=Helioprojective)
-    return _run_batch(sf.fit_files, **options)
-
-
-def _quick_look(plot: bool = True, **options: Any) -> int:
-    return _run_batch(sf.quick_look_files, **options)
-
-
-def _segment(**options: Any) -> int:
-    return _run_batch(sf.segment_files, **options)
 
 
 def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> int:
@@ -89,6 +66,13 @@ def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> int
 
 
 def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: Any) -> int:
+    for region in options.keys() & {"quiet_sun", "background"}:
+        from astropy.coordinates import SkyCoord
+        from sunpy.coordinates import Helioprojective
+
+        options[region] = SkyCoord(options[region][0::2], options[region][1::2], unit="arcsec", frame=Helioprojective)
+    if run is sf.quick_look_files:
+        options.pop("plot", None)
     report = run(workers=workers, **options)
     if report.results:
         paths = list(report.results.values())
@@ -96,7 +80,7 @@ def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: 
     if report.set_aside:
         print(
             f"{len(report.set_aside)} earlier result(s) were damaged or came from other input, options, model or "
-            f"program, and were renamed, as in {next(iter(report.set_aside.values())).name}",
+            f"method, and were renamed, as in {next(iter(report.set_aside.values())).name}",
             flush=True,
         )
     for source, reasons in report.skipped.items():

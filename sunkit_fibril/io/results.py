@@ -142,12 +142,14 @@ def is_damaged_result(path: Path) -> bool:
     if not is_result(path):
         return path.stat().st_size == 0
     try:
-        _verify_checksums(path)
-        with open_fits(path) as hdus:
+        with open_fits(path) as hdus, reading(path):
+            _verify_checksums(path)
             _read_manifest(hdus, path)
+            # astropy passes over a last extension that is cut short, or whose header it cannot read.
+            last = hdus[-1].fileinfo()
+            return last["datLoc"] + last["datSpan"] != path.stat().st_size
     except (OSError, ValueError):
         return True
-    return False
 
 
 def _write_with_checksums(hdus: fits.HDUList, path: Path) -> None:

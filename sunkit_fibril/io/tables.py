@@ -16,7 +16,6 @@ from astropy.utils.masked import Masked
 from numpy.typing import NDArray
 from sunpy.coordinates import HeliographicStonyhurst, Helioprojective
 
-from sunkit_fibril._world.grid import sky_coordinates
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril.io.result_table import ResultTable
 
@@ -60,8 +59,8 @@ def decode_table(hdu: fits.BinTableHDU, description: Description) -> QTable:
     for entry in description["columns"]:
         name = entry["name"]
         if "frame" in entry:
-            west, north = (records[f"{name}_{axis}"].astype(float) for axis in ("Tx", "Ty"))
-            columns[name] = sky_coordinates(west, north, _restore_frame(entry["frame"]))
+            west, north = (records[f"{name}_{axis}"].astype(float) * u.arcsec for axis in ("Tx", "Ty"))
+            columns[name] = SkyCoord(west, north, frame=_restore_frame(entry["frame"]))
         elif "time_scale" in entry:
             columns[name] = Time(np.array(records[name], dtype=str), format="isot", scale=entry["time_scale"])
         else:

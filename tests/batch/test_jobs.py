@@ -54,7 +54,7 @@ def test_a_rerun_keeps_results_and_adds_what_is_missing(write_scan, tmp_path):
     assert (tmp_path / "out/a.lines.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("change", ["input", "options", "program"])
+@pytest.mark.parametrize("change", ["input", "options", "method"])
 def test_an_outdated_result_is_made_anew_and_set_aside(write_scan, tmp_path, monkeypatch, change):
     source = write_scan("a.fits")
     target = sf.fit_files(source, tmp_path / "out").results[source]
@@ -65,8 +65,8 @@ def test_an_outdated_result_is_made_anew_and_set_aside(write_scan, tmp_path, mon
         times = source.stat()
         write_scan("a.fits", seed=1)
         os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
-    if change == "program":
-        monkeypatch.setattr(task.Job, "program", lambda _: "another version")
+    if change == "method":
+        monkeypatch.setitem(task.METHOD_VERSIONS, "lines", 1000)
 
     report = sf.fit_files(source, tmp_path / "out", **options)
     assert not report.kept
@@ -149,13 +149,14 @@ def test_mistakes_in_the_call_are_raised_before_any_work(write_scan, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("damage", ["data", "header", "stamp", "cut short", "empty"])
+@pytest.mark.parametrize("damage", ["data", "header", "stamp", "start of stamp", "cut short", "empty"])
 def test_a_damaged_result_is_made_again(write_scan, tmp_path, damage):
     source = write_scan("a.fits")
     target = sf.fit_files(source, tmp_path / "out").results[source]
     whole = target.read_bytes()
     content = bytearray(whole)
-    content[{"header": whole.index(b"SFKIND"), "stamp": whole.rindex(b"BATCH")}.get(damage, 9000)] ^= 1
+    places = {"header": b"SFKIND", "stamp": b"BATCH", "start of stamp": b"XTENSION"}
+    content[whole.rindex(places[damage]) if damage in places else 9000] ^= 1
     target.write_bytes({"cut short": whole[:-5000], "empty": b""}.get(damage, content))
     report = sf.fit_files(source, tmp_path / "out")
     assert list(report.set_aside) == [source]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from matplotlib import colors
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sunkit_fibril._utils.warnings import ignoring
+from sunkit_fibril._utils.warnings import SunkitFibrilWarning, ignoring, warn
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.results import read_result, write_result
 from sunkit_fibril.io.styles import decode_style
@@ -204,6 +204,6 @@ def test_threads_leave_the_warning_filters_alone(cards, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(16)))
         assert warnings.filters == before
-        with ignoring():
-            warnings.warn("ignored here", stacklevel=1)
-            assert isinstance(pool.submit(warnings.warn, "but not there").exception(), UserWarning)
+        with ignoring(module="PIL"):
+            warnings.warn_explicit("ignored", UserWarning, "Image.py", 1, module="PIL.Image")
+            assert isinstance(pool.submit(warn, "but not ours").exception(), SunkitFibrilWarning)

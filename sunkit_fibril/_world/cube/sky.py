@@ -8,6 +8,7 @@ from astropy.time import Time
 from astropy.wcs import WCS
 from astropy.wcs.wcsapi import SlicedLowLevelWCS
 from ndcube import NDCube
+from sunpy.util.exceptions import SunpyWarning
 
 from sunkit_fibril._utils.errors import ExtraAxesError, ScaleError
 from sunkit_fibril._utils.warnings import ignoring, warn
@@ -166,7 +167,7 @@ def _dropped_value(sliced: SlicedLowLevelWCS, kind: str) -> float:
     # astropy gives it at the first pixel of a slice, so slice again from each side of the middle.
     for starts in {tuple((length - side) // 2 for length in shape) for side in (0, 1)}:
         # This builds the sky's frame too, which warns if there is no observer.
-        with ignoring():
+        with ignoring(SunpyWarning):
             dropped = SlicedLowLevelWCS(sliced, [slice(start, None) for start in starts]).dropped_world_dimensions
         values.append(dropped["value"][dropped["world_axis_physical_types"].index(kind)])
     return float(np.mean(values))

@@ -84,7 +84,7 @@ def _read_idl(file: Path) -> u.Quantity:
     _check_records(file)
     problem = None
     # SciPy raises a bare Exception and leaves the file open, which Python warns of as the exception is freed.
-    with ignoring():
+    with ignoring(ResourceWarning), ignoring(module="scipy|sunkit_fibril"):
         try:
             saved = readsav(str(file), python_dict=True)
         except Exception as error:

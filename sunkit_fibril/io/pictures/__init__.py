@@ -23,7 +23,7 @@ def read_picture(path: Path) -> NDArray[Any]:
     """Return the picture the way up that a viewer shows it, with NaN where it is fully transparent."""
     kind = str(file_format(path))
     # Pillow warns of damaged EXIF tags, and then goes on without them.
-    with ignoring(UserWarning):
+    with ignoring(UserWarning, module="PIL|tifffile"):
         pixels = read_tiff(path) if kind == "TIFF" else read_with_pillow(path, kind)
     if pixels.ndim == 3:
         transparent = pixels[..., -1] == 0 if pixels.shape[2] in (2, 4) else np.False_
