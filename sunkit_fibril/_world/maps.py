@@ -26,7 +26,7 @@ from sunkit_fibril._world import regrid
 from sunkit_fibril._world.headers import axes, image_header, repair_header
 from sunkit_fibril._world.headers.cards import Cards, as_cards, drop, number
 from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE, reference_date
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SITE_KEYS, SOLAR_RADIUS
+from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SOLAR_RADIUS
 from sunkit_fibril._world.headers.orientation import ORIENTED_KEY
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril._world.wcs import build_wcs
@@ -320,10 +320,8 @@ def check_map(smap: Any, name: str) -> None:
 def standard_cards(smap: GenericMap, name: str) -> Cards:
     """Return the repaired header of any helioprojective Map, or raise a `ValueError` that names the argument."""
     header = smap.meta
-    if SITE_KEYS[0] in header or type(smap) not in (GenericMap, StandardMap):
+    if type(smap) not in (GenericMap, StandardMap):
         header = MetaDict(header)
-        # A Map's observer is the Earth's centre even where the header gives the site.
-        drop(header, SITE_KEYS)
         header.update(_overrides(smap))
     try:
         return image_header(header, smap.data.shape)

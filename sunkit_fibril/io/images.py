@@ -19,7 +19,6 @@ from sunkit_fibril._world.headers import axes, dates
 from sunkit_fibril._world.headers.cards import Cards, as_cards, card_value, drop
 from sunkit_fibril._world.headers.instruments import gong
 from sunkit_fibril._world.headers.no_wcs import parse_scale
-from sunkit_fibril._world.headers.observer import SITE_KEYS
 from sunkit_fibril._world.headers.units import repair_wavelength
 from sunkit_fibril._world.maps import STORAGE_KEYS, build_map, disown, sunpy_source
 from sunkit_fibril.io.fits_files import check_whole, existing_file, header_dict, needs_scale, open_fits, reading
@@ -91,8 +90,6 @@ def read_map(
             return sunpy.map.Map(data, header)
         except MapMetaValidationError:
             raise needs_scale(file, "CUNIT1 and CUNIT2 are not angles.") from None
-    # As in sunpy, the observer is the Earth's centre even where the header gives the site.
-    drop(cards, SITE_KEYS)
     try:
         cards = header_with_limb(cards, data, steps, repr(str(file)))
     except UndatedDiskError:

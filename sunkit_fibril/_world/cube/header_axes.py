@@ -7,10 +7,9 @@ from astropy.time import Time
 
 from sunkit_fibril._world.cube.wavelength_units import wavelength_unit
 from sunkit_fibril._world.headers import axes, image_header, orientation, repair_header
-from sunkit_fibril._world.headers.cards import Cards, as_cards, drop, number, text
+from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 from sunkit_fibril._world.headers.instruments import chase
 from sunkit_fibril._world.headers.no_wcs import Scale
-from sunkit_fibril._world.headers.observer import SITE_KEYS
 from sunkit_fibril._world.wcs import key_axes, renumber
 
 _STANDARD_SPECTRAL = re.compile(r"(WAVE|AWAV|FREQ|WAVN|ENER)(-[A-Z0-9]{3})?")
@@ -20,8 +19,7 @@ _SPELLED_OUT = re.compile(r"WAVELENGTH|LAMBDA")
 def cube_header(cards: Cards) -> Cards:
     """Repair the cards of a cube, and respell its spectral axis, rest wavelength and reference time."""
     unoriented = orientation.says_unknown(cards)
-    # As for an image, the observer is the Earth's centre even where the header gives the site.
-    cards = repair_header({key: value for key, value in as_cards(cards).items() if key not in SITE_KEYS})
+    cards = repair_header(cards)
     if unoriented:
         orientation.disclaim_north(cards)
     for axis in range(1, cards["NAXIS"] + 1):

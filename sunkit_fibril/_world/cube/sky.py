@@ -17,7 +17,7 @@ from sunkit_fibril._world.cube.wcs import SCAN_TYPE, description, fit_sky, tange
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers.cards import Cards, as_cards, drop
 from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SITE_KEYS
+from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
 
 _SKY_TYPES = ("custom:pos.helioprojective.lon", "custom:pos.helioprojective.lat")
 
@@ -80,7 +80,7 @@ def sky_grid(cube: NDCube, axes: tuple[int, ...]) -> SkyGrid:
     if misfit > 0.5:
         warn(f"The cube's pixels lie up to {misfit:.1f} pixels off a regular grid, which is all that a Map can hold.")
     cards = description(as_cards(cube.meta or {}))
-    drop(cards, [*SITE_KEYS, "LONPOLE", "LATPOLE"])
+    drop(cards, ["LONPOLE", "LATPOLE"])
     cards |= _frame_cards(wcs) if base is None else _fits_cards(base)
     if (time := _scan_time(cube)) is not None:
         drop(cards, [*DATE_KEYS, "DATE_OBS", "DATE_END", "TIMESYS"])

@@ -6,6 +6,7 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 from astropy.wcs import WCS
+from scipy.interpolate import make_interp_spline
 
 from sunkit_fibril._utils.validation import to_value
 from sunkit_fibril._utils.warnings import FILTERS_LOCK
@@ -31,25 +32,21 @@ class UnevenWCS(WrappedWCS):
     def __init__(self, wcs: WCS, axis: int, wavelengths: np.ndarray) -> None:
         # The wrapped WCS has one Angstrom a pixel from zero, so a wavelength is a pixel of it.
         super().__init__(wcs)
-        self._axis, self._wavelengths = axis, wavelengths
+        self._axis = axis
+        self._to_wavelength = make_interp_spline(np.arange(len(wavelengths)), wavelengths, k=1)
+        self._to_pixel = make_interp_spline(*np.unique(wavelengths, return_index=True), k=1)
 
     def pixel_to_world_values(self, *pixel_arrays: Any) -> Any:
         """Convert pixel coordinates to world coordinates."""
         pixels = list(pixel_arrays)
-        pixels[self._axis] = _extrapolate(pixels[self._axis], np.arange(len(self._wavelengths)), self._wavelengths)
+        pixels[self._axis] = self._to_wavelength(pixels[self._axis])
         return self.wrapped.pixel_to_world_values(*pixels)
 
     def world_to_pixel_values(self, *world_arrays: Any) -> Any:
         """Convert world coordinates to pixel coordinates."""
         pixels = list(self.wrapped.world_to_pixel_values(*world_arrays))
-        pixels[self._axis] = _extrapolate(pixels[self._axis], *np.unique(self._wavelengths, return_index=True))
+        pixels[self._axis] = self._to_pixel(pixels[self._axis])
         return tuple(pixels)
-
-
-def _extrapolate(x: Any, table_x: np.ndarray, table_y: np.ndarray) -> np.ndarray:
-    right = np.clip(np.searchsorted(table_x, x), 1, len(table_x) - 1)
-    slope = (table_y[right] - table_y[right - 1]) / (table_x[right] - table_x[right - 1])
-    return np.asarray(table_y[right - 1] + slope * (x - table_x[right - 1]))
 
 
 def spectral_wcs(header: Mapping[str, Any], wavelengths: np.ndarray, *, axis: int, in_air: bool) -> Any:

@@ -15,7 +15,7 @@ from sunkit_fibril._world.headers.cards import Cards, drop, number
 from sunkit_fibril._world.headers.dates import reference_date
 
 OBSERVER_KEYS = ("HGLN_OBS", "HGLT_OBS", "DSUN_OBS")
-SITE_KEYS = ("OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z")
+_SITE_KEYS = ("OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z")
 SOLAR_RADIUS = float(constants.radius.to_value(u.m))
 
 _SOLAR_POLE = erfa.s2c(constants.get("alpha_0").to_value(u.rad), constants.get("delta_0").to_value(u.rad))
@@ -25,6 +25,8 @@ _RADIUS_TOLERANCE = 0.05
 
 def repair(cards: Cards) -> None:
     """Complete the observer (on Earth, unless the header says otherwise) and the radius in metres and arcsec."""
+    # As in sunpy, the Earth's centre stands for any site that the header gives.
+    drop(cards, _SITE_KEYS)
     if "DATE-OBS" not in cards:
         drop(cards, [*OBSERVER_KEYS, "CRLN_OBS", "CRLT_OBS", "RSUN_OBS", "RSUN_REF", "SOLAR_R", "RADIUS"])
         return
@@ -43,7 +45,7 @@ def repair(cards: Cards) -> None:
 
 def on_earth(date: str, site: ArrayLike = (0, 0, 0)) -> tuple[float, float, float]:
     """Return the Stonyhurst longitude and latitude (deg) and the distance (m) of a geocentric ``site`` (m)."""
-    # With sunpy's `get_earth`, `read_map` takes over twice as long; for a site, astropy would also download tables.
+    # For a site, astropy would download tables of the Earth's rotation.
     moment = datetime.fromisoformat(date)
     # The bare ufuncs do not warn of years beyond the table of leap seconds, which cannot matter here.
     *utc, _ = erfa.ufunc.dtf2d(b"UTC", *moment.timetuple()[:5], moment.second + moment.microsecond / 1e6)
@@ -67,4 +69,4 @@ def _observer(cards: Cards) -> tuple[float, float, float]:
             position = (longitude * u.deg, latitude * u.deg, distance * u.m)
             place = SkyCoord(*position, frame="heliographic_carrington", obstime=date, observer="self")
             return float(place.transform_to(HeliographicStonyhurst).lon.deg), latitude, distance
-    return on_earth(date, [number(cards, key, 0) for key in SITE_KEYS])
+    return on_earth(date)

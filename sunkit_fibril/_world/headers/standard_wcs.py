@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import erfa
@@ -42,13 +41,8 @@ def linear_matrix(cards: Cards) -> NDArray[np.float64]:
     """Return the matrix that CDELT with PC or CROTA, or else CD, stands for. It is zero if they are singular."""
     kept = {key: number(cards, key) for key in cards if _LINEAR_KEY.fullmatch(key)}
     kept = {key: value for key, value in kept.items() if math.isfinite(value)}
-    return _linear_matrix(header_text(_axis_types(cards, "-TAN") | kept)).copy()
-
-
-@lru_cache(maxsize=64)
-def _linear_matrix(header: str) -> NDArray[np.float64]:
     try:
-        wcs = Wcsprm(header.encode())
+        wcs = Wcsprm(header_text(_axis_types(cards, "-TAN") | kept).encode())
         return np.asarray(wcs.get_cdelt()[:, None] * wcs.get_pc())
     except ValueError:
         return np.zeros((2, 2))

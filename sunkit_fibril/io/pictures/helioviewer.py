@@ -1,7 +1,7 @@
 """The FITS header that Helioviewer and sunpy put in a JPEG 2000 file, as XML."""
 
 import math
-import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +10,6 @@ from lxml import etree
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.headers.cards import Cards, drop, number
 
-_LONGEST_HEADER = 2**20
-_MOST_BOXES = 100
 # The pixels are scaled for display, so these cards of the original FITS file are not true of them.
 _VALUE_KEYS = ("BSCALE", "BZERO", "BLANK", "BUNIT", "DATAMIN", "DATAMAX")
 
@@ -20,7 +18,8 @@ def read_header(path: Path, shape: tuple[int, ...]) -> Cards:
     """Return the cards of a picture of ``shape``, or none if it has no header."""
     # Helioviewer does not always escape "<" and "&" in comments.
     parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True)
-    root = etree.fromstring(_xml_box(path).strip(b"\0 \n") or b"<none/>", parser)
+    box = re.search(rb"xml \s*(<[^\0]*</(meta|fits)>)", path.read_bytes())
+    root = etree.fromstring(box[1], parser) if box else None
     if root is None or (header := next(root.iter("fits"), None)) is None:
         return {}
     cards: Cards = {}
@@ -33,22 +32,6 @@ def read_header(path: Path, shape: tuple[int, ...]) -> Cards:
         cards["HELIOVIEWER"] = ""
     _fit_to_picture(cards, shape, path)
     return cards
-
-
-def _xml_box(path: Path) -> bytes:
-    with path.open("rb") as file:
-        for _ in range(_MOST_BOXES):
-            start = file.read(8)
-            length = int.from_bytes(start[:4]) - 8
-            if length == -7:
-                # A length of 1 means that the real one follows.
-                length = int.from_bytes(file.read(8)) - 16
-            if not 0 <= length < path.stat().st_size:
-                break
-            if start[4:] == b"xml ":
-                return file.read(min(length, _LONGEST_HEADER))
-            file.seek(length, os.SEEK_CUR)
-    return b""
 
 
 def _value(stated: str) -> str | int | float:
