@@ -111,7 +111,7 @@ def _planted(method: str) -> dict[str, float]:
         layer = grow_layer(combed_field(middle.shape, rng, 130, 0.8), middle.shape, style, rng)
         inside = (np.abs(layer.points.real - 320) < 320) & (np.abs(layer.points.imag - 320) < 320)
         owners = np.unique(layer.owners[inside], return_inverse=True)[1]
-        truth = Lines(np.column_stack([layer.points.real, layer.points.imag])[inside], owners, layer.width[inside])
+        truth = Lines(np.column_stack([layer.points.real, layer.points.imag])[inside], owners, layer["width"][inside])
         found = Lines.of(trace(middle * np.exp(-summed_depth(layer, middle.shape)), method=method).points)
         rows.append(np.column_stack([match(truth, found)[1] >= _WHOLE, truth.mean(truth.width)])[truth.lengths > 40])
     whole, width = np.vstack(rows).T

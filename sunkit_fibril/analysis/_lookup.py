@@ -33,7 +33,8 @@ class Corners:
     def around(cls, x: NDArray[np.floating], y: NDArray[np.floating], shape: tuple[int, ...]) -> "Corners":
         """Return the corners of columns ``x`` and rows ``y``, along a new first axis. That of a strip joins it."""
         corners = (4 * len(np.atleast_2d(x)), np.shape(x)[-1])
-        inside, pixels, shares = _inside(x, y, shape), [], []
+        inside = (np.abs(x - (shape[1] - 1) / 2) <= shape[1] / 2) & (np.abs(y - (shape[0] - 1) / 2) <= shape[0] / 2)
+        pixels, shares = [], []
         for position, length, upper in ((y, shape[0], [0, 0, 1, 1]), (x, shape[1], [0, 1, 0, 1])):
             low, share = np.divmod(np.clip(np.where(inside, position, 0), 0, length - 1), 1)
             pixels.append(np.minimum(np.add.outer(upper, low.astype(np.intp)), length - 1))
@@ -47,9 +48,10 @@ class Corners:
         """Return the corners in ``smap`` of pixels of ``target``, which may have another grid, time or observer."""
         located = target.locate(smap, np.ravel(x), np.ravel(y), name=name, own_name=target_name)
         x, y = (np.reshape(axis, np.shape(x)) for axis in located)
-        shape = smap.shape if isinstance(smap, SkyGrid) else smap.data.shape
-        require_inside(x, y, shape, name=name, target_name=target_name)
-        return cls.around(x, y, shape)
+        corners = cls.around(x, y, smap.shape if isinstance(smap, SkyGrid) else smap.data.shape)
+        if x.size and not corners.weights.any():
+            raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
+        return corners
 
     @property
     def box(self) -> tuple[slice, slice]:
@@ -111,16 +113,12 @@ class Corners:
         return middle + self.linear(axial_difference(degrees, middle))
 
 
-def _inside(x: NDArray, y: NDArray, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    return (np.abs(x - (shape[1] - 1) / 2) <= shape[1] / 2) & (np.abs(y - (shape[0] - 1) / 2) <= shape[0] / 2)
-
-
-def require_inside(x: NDArray, y: NDArray, shape: tuple[int, ...], *, name: str, target_name: str) -> NDArray[np.bool_]:
-    """Return which positions lie in an image of ``shape``, and raise an error if all miss it."""
-    inside = _inside(x, y, shape)
-    if inside.size and not inside.any():
-        raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
-    return inside
+def read_at(
+    target: SkyGrid, x: NDArray, y: NDArray, smap: GenericMap, interpolation: Interpolation, **names: str
+) -> u.Quantity:
+    """Return a Map's values at pixels of ``target``, with the ``names`` that `Corners.within` needs."""
+    check_map(smap, names["name"])
+    return Corners.within(smap, target, x, y, **names).interpolate(smap, interpolation)
 
 
 def holds_classes(smap: GenericMap) -> bool:

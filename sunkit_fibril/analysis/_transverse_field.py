@@ -12,7 +12,7 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.align import align_map, column_step, require_same_view
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
-from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit, require_inside
+from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit
 from sunkit_fibril.analysis._magnetogram_noise import agreeing, field_noise, longest_lag
 
 # By default the field must exceed a multiple of its noise, a share of its 99th percentile, and a floor in gauss.
@@ -48,20 +48,18 @@ def transverse_field(
     if not where.any():
         return TransverseField(np.empty(0, complex), 0.0, threshold or 0.0)
 
-    x, y = target.locate(b_west, *np.nonzero(where)[::-1], name="b_west", own_name=target_name)
-    inside = require_inside(x, y, b_west.data.shape, name="b_west", target_name=target_name)
+    corners = Corners.within(b_west, target, *np.nonzero(where)[::-1], name="b_west", target_name=target_name)
 
     def read(index: Any) -> NDArray[np.complex128]:
         return values_of(b_west, index).astype(float) * scales[0] + 1j * scales[1] * values_of(b_north, index)
 
-    corners = Corners.around(x, y, b_west.data.shape)
     around = read((corners.rows, corners.columns))
     vectors = corners.linear(agreeing(around, corners.nearest(around)))
 
     # A margin lets a few fibrils still measure the noise.
     longest = longest_lag(column_step(b_west, "b_west"))
     margin = max(longest, _LEAST_MARGIN)
-    rows, columns = (slice(max(int(at.min()) - margin, 0), int(at.max()) + 2 + margin) for at in (y[inside], x[inside]))
+    rows, columns = (slice(max(side.start - margin, 0), side.stop + margin) for side in corners.box)
     area = np.asarray(b_west.data)[rows, columns].size
     field = read((slice(rows.start, rows.stop, area // _PIXELS_FOR_NOISE | 1), columns))
     # Exact zeros are padding, or pixels that someone has already thrown out as noise.

@@ -139,10 +139,8 @@ def _transverse(field: NDArray[np.float32], plane: _TangentPlane, height: float)
 
 def _on_grid(along_row: NDArray, up_column: NDArray, steps: NDArray) -> NDArray[np.float32]:
     """Return the three components of ``along_row * steps[0] + up_column * steps[1]`` as images."""
-    first, second = (
-        np.outer(step, axis).astype(np.float32) for step, axis in zip(steps, (along_row, up_column), strict=True)
-    )
-    return first[:, np.newaxis, :] + second[:, :, np.newaxis]
+    x, y = np.meshgrid(along_row.astype(np.float32), up_column.astype(np.float32), sparse=True)
+    return np.array([float(column) * x + float(row) * y for column, row in steps.T])
 
 
 def _short_range(along_row: NDArray, up_column: NDArray, plane: _TangentPlane, near: float, far: float) -> NDArray:

@@ -1,5 +1,6 @@
 """Maps and cubes read along fibrils, or along a path that the user gives."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import astropy.units as u
@@ -11,6 +12,7 @@ from ndcube import NDCube
 from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
+from sunkit_fibril._utils.curves import Curves, starts_of
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.cuts import distance_wavelength_wcs
@@ -18,8 +20,8 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, quantity_of
 from sunkit_fibril._world.paths import follow_path, grid_for_paths
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._lookup import Corners, Interpolation, strip_of
-from sunkit_fibril.analysis._points import group_means, pixels_of, points_of, steps_along
+from sunkit_fibril.analysis._lookup import Corners, Interpolation, read_at, strip_of
+from sunkit_fibril.analysis._points import group_means, pixels_of, points_of
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.result_table import ResultTable
 from sunkit_fibril.spectra.lines.cloud.background import profile_around
@@ -183,11 +185,9 @@ def catalog_with_spectra(
         )
     catalog = tracing.catalog.copy()
     rows, count = rows_of(catalog["label"], points["label"]), len(catalog)
+    read = partial(read_at, tracing.grid, *pixels_of(points), target_name="the fibrils")
     if fit is not None:
-        along = {
-            name: _read(tracing, points, getattr(fit, name), "fit", "linear")
-            for name in check_line_result(fit).main_maps
-        }
+        along = {name: read(getattr(fit, name), "linear", name="fit") for name in check_line_result(fit).main_maps}
         for name, values in along.items():
             # The catalog already has the fibril's own width.
             column = f"line_{name}" if name in ("depth", "width") else name
@@ -196,9 +196,7 @@ def catalog_with_spectra(
             catalog[column] = group_means(rows, values.value, count) * values.unit
         catalog["fit_share"] = group_means(rows, np.isfinite(along[fit.main_maps[0]].value), count)
     if segmentation is not None:
-        classes = np.nan_to_num(_read(tracing, points, segmentation.labels, "segmentation", "nearest").value).astype(
-            int
-        )
+        classes = np.nan_to_num(read(segmentation.labels, "nearest", name="segmentation").value).astype(int)
         votes = np.zeros((count, classes.max(initial=0) + 1), dtype=int)
         np.add.at(votes, (rows, classes), classes > 0)
         catalog["dominant_class"] = votes.argmax(axis=1)
@@ -226,17 +224,9 @@ def _along(
         points, grid, like = points_of(tracing, label), tracing.grid, tracing.grid
         (x, y), what = pixels_of(points), "the fibrils" if label is None else f"fibril {label}"
     if width is not None and len(points):
-        positions = grid.to_sky(x, y)
-        x, y = grid.to_pixels(strip_of(positions, steps_along(positions, np.asarray(points["label"])), width, like))
+        curves = Curves(grid.to_sky(x, y), starts_of(np.unique(points["label"], return_counts=True)[1]))
+        x, y = grid.to_pixels(strip_of(curves.points, curves.tangents(), width, like))
     return points, Corners.within(source, grid, x, y, name=name, target_name=what)
-
-
-def _read(
-    tracing: FibrilTracing, points: QTable, smap: GenericMap, name: str, interpolation: Interpolation
-) -> u.Quantity:
-    check_map(smap, name)
-    corners = Corners.within(smap, tracing.grid, *pixels_of(points), name=name, target_name="the fibrils")
-    return corners.interpolate(smap, interpolation)
 
 
 def _corner_spectra(spectra: Spectra, corners: Corners, block: NDArray[np.float32]) -> NDArray[np.float32]:

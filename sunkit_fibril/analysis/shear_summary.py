@@ -15,7 +15,7 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, values_of
 from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril._world.regions import region_mask
-from sunkit_fibril.analysis._lookup import Corners, degrees_of
+from sunkit_fibril.analysis._lookup import degrees_of, read_at
 from sunkit_fibril.analysis._points import group_means, points_of
 from sunkit_fibril.analysis.axial import mean_and_dispersion
 from sunkit_fibril.fibrils.result import FibrilTracing
@@ -106,9 +106,8 @@ def shear_by_region(
 
 
 def _labels_at(regions: GenericMap, shear: GenericMap, where: NDArray[np.bool_], name: str) -> NDArray[np.int64]:
-    y, x = np.nonzero(where)
-    corners = Corners.within(regions, SkyGrid.from_map(shear, name="shear"), x, y, name=name, target_name="shear")
-    return np.nan_to_num(corners.nearest(corners.read(regions))).astype(np.int64)
+    grid, (y, x) = SkyGrid.from_map(shear, name="shear"), np.nonzero(where)
+    return np.nan_to_num(read_at(grid, x, y, regions, "nearest", name=name, target_name="shear").value).astype(np.int64)
 
 
 def _summarise(

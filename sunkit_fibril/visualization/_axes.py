@@ -1,6 +1,5 @@
 """What all plots share: figures, panels on the sky, and colour bars."""
 
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -31,7 +30,7 @@ _SKY_LABELS = {"HPLN": "Solar X", "HPLT": "Solar Y"}
 def plain_axes(axes: Axes | None = None, **subplot: Any) -> tuple[Figure, Any]:
     """Return ``axes`` with its figure, or else a new figure of one ordinary panel."""
     if axes is not None:
-        return figure_of(axes), axes
+        return axes.figure.figure, axes
     return plt.subplots(figsize=(5.5, 4.2), layout="constrained", subplot_kw=subplot)
 
 
@@ -44,11 +43,6 @@ def empty_figure(figure: Figure | SubFigure | None, size: tuple[float, float], *
         if "layout" in options:
             figure.set_layout_engine(options["layout"])
     return figure
-
-
-def figure_of(axes: Axes) -> Figure:
-    """Return the whole figure that ``axes`` belongs to."""
-    return axes.figure.figure
 
 
 def sky_panels(
@@ -85,7 +79,7 @@ def sky_axes(smap: GenericMap, axes: Axes | None = None) -> tuple[Figure, WCSAxe
             f"axes is a {type(axes).__name__}, which has no sky coordinates. "
             "Make it with figure.add_subplot(projection=smap), or leave it out."
         )
-    return figure_of(axes), axes
+    return axes.figure.figure, axes
 
 
 def show_map(
@@ -148,8 +142,7 @@ def _stretch(axes: WCSAxes, pixel_aspect: float) -> float:
 
 def add_colour_bar(colours: ScalarMappable, axes: Axes, label: str, **options: Any) -> Colorbar:
     """Put a colour bar of the panel's own height beside it."""
-    figure = figure_of(axes)
-    width = axes.get_position().width * axes.figure.bbox.width / figure.dpi
+    width = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
     bar_axes = axes.inset_axes((1 + _BAR_GAP / width, 0, _BAR_WIDTH / width, 1))
     return labelled_colour_bar(colours, axes, label, cax=bar_axes, **options)
 
@@ -167,13 +160,3 @@ def with_unit(label: str, unit: u.UnitBase | None) -> str:
         return label
     written = "deg" if unit == u.deg else unit.to_string("unicode", fraction=False)
     return f"{label} [{written}]" if label else written
-
-
-def plot_maps(
-    maps: Mapping[str, GenericMap], *, columns: int | None = None, figure: Figure | SubFigure | None = None
-) -> Figure:
-    """Draw Maps of one grid side by side under their titles, each with a colour bar."""
-    figure, panels = sky_panels(next(iter(maps.values())), len(maps), columns=columns, figure=figure)
-    for axes, (title, smap) in zip(panels, maps.items(), strict=True):
-        show_map(smap, axes, title=title)
-    return figure

@@ -243,13 +243,9 @@ def plot_fibril_spectra(spectra: NDCube, *, contrast: bool = True, axes: Axes | 
     return figure
 
 
-def _arrow_spacing(grid: SkyGrid) -> int:
-    return max(max(grid.shape) // _ARROWS_ACROSS, 1)
-
-
 def _arrow_pixels(grid: SkyGrid) -> NDArray[np.intp]:
     """Return the columns and the rows at which arrows are drawn."""
-    stride = _arrow_spacing(grid)
+    stride = max(max(grid.shape) // _ARROWS_ACROSS, 1)
     return np.mgrid[stride // 2 : grid.shape[0] : stride, stride // 2 : grid.shape[1] : stride].reshape(2, -1)[::-1]
 
 
@@ -257,7 +253,7 @@ def _draw_directions(axes: Axes, smap: GenericMap, radians: NDArray[np.floating]
     """Draw arrows of one length at `_arrow_pixels`. Their angles are those on the sky, not those on the page."""
     grid, valid = SkyGrid.from_map(smap), np.isfinite(radians)
     x, y = _arrow_pixels(grid)[:, valid]
-    steps = grid.pixel_steps(0.75 * _arrow_spacing(grid) * grid.pixel_size * np.exp(1j * radians[valid]))
+    steps = grid.pixel_steps(0.75 * max(grid.shape) / _ARROWS_ACROSS * grid.pixel_size * np.exp(1j * radians[valid]))
     tails, heads = (_thin.to_panel(smap, axes, *((x, y) + side * steps)) for side in (-0.5, 0.5))
     limits = axes.axis()
     if valid.any():

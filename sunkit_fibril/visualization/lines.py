@@ -15,8 +15,8 @@ from sunkit_fibril.spectra.lines.status import FitStatus
 from sunkit_fibril.visualization._axes import (
     dress_sky_axes,
     plain_axes,
-    plot_maps,
     same_projection,
+    show_map,
     sky_axes,
     sky_panels,
     with_unit,
@@ -29,8 +29,11 @@ if TYPE_CHECKING:
 
 
 def plot_line_maps(maps: list[GenericMap], figure: Figure | None) -> Figure:
-    """Draw Maps under their own names."""
-    return plot_maps({quantity_of(smap): smap for smap in maps}, figure=figure)
+    """Draw Maps of one grid side by side under their own names, each with a colour bar."""
+    figure, panels = sky_panels(maps[0], len(maps), figure=figure)
+    for axes, smap in zip(panels, maps, strict=True):
+        show_map(smap, axes, title=quantity_of(smap))
+    return figure
 
 
 def plot_spectrum(fit: "FittedMaps", profiles: "FittedProfiles", coord: SkyCoord, axes: Axes | None) -> Figure:

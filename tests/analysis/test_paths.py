@@ -10,6 +10,7 @@ from sunpy.physics.differential_rotation import solar_rotate_coordinate
 
 import sunkit_fibril as sf
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis import sample_cube, sample_map, time_distance
 
 Y, X = np.indices((60, 80), dtype=float)
@@ -57,14 +58,14 @@ def test_a_fibrils_own_curve_gives_its_profile(scene, tracing):
 
 
 def test_width_averages_values_angles_and_classes():
-    def across(data, name=None, unit=None):
-        smap = SkyGrid.from_map(RAMP).to_map(data, name=name, unit=unit, cmap="gray", provenance={})
+    def across(data, name=None, unit=None, kind=None):
+        smap = SkyGrid.from_map(RAMP).to_map(data, name=name, unit=unit, kind=kind, cmap="gray", provenance={})
         return sample_map(LEVEL, smap if name else map_with_pointing(data), width=2.5 * u.arcsec)["value"].value
 
     assert np.allclose(across((Y - 20) ** 2 * 0.5), 1, atol=1e-3)
     assert np.allclose(across(np.where(Y == 20, 9, 2).astype(np.int32), "SOM class"), 2)
     assert np.allclose(across((X + 5 * (Y == 20)).astype(np.uint8)), np.arange(11, 42), atol=1e-3)
-    assert np.allclose(across(np.where(Y % 2, 179.0, 1.0), "Dense orientation", u.deg), 0.2, atol=0.01)
+    assert np.allclose(across(np.where(Y % 2, 179.0, 1.0), "Angle", u.deg, MapKind.ORIENTATION), 0.2, atol=0.01)
 
 
 def test_width_lowers_the_error_by_the_pixels_that_it_takes_in():

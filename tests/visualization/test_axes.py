@@ -7,7 +7,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 import sunkit_fibril as sf
-from sunkit_fibril.visualization._axes import plot_maps, show_map
+from sunkit_fibril.visualization._axes import show_map
+from sunkit_fibril.visualization.lines import plot_line_maps
 from sunkit_fibril.visualization.tracing import plot_fibrils
 
 
@@ -38,7 +39,7 @@ def test_text_is_never_read_as_latex(tracing):
 @pytest.mark.parametrize(("shape", "label"), [((400, 8), "Solar X, stretched 9.7 times"), ((60, 40), "Solar X")])
 def test_a_narrow_raster_fills_its_panel_and_says_so(shape, label):
     raster = sf.make_map(np.ones(shape), scale=[0.35, 0.17] * u.arcsec / u.pix)
-    figure = plot_maps({"Raster": raster}, figure=Figure())
+    figure = plot_line_maps([raster], Figure())
     axes = figure.axes[0]
     assert min(axes.get_position().size * figure.get_size_inches()) > 1.4
     assert axes.coords[0].get_axislabel() == label
@@ -62,5 +63,5 @@ def test_a_map_on_another_grid_is_drawn_in_its_place(scale):
 def test_the_stretched_axis_is_named_if_the_slit_lies_along_the_rows():
     raster = sf.make_map(np.ones((8, 400)), scale=[0.35, 0.17] * u.arcsec / u.pix)
     raster.meta.update({"pc1_1": 0, "pc1_2": 1, "pc2_1": 1, "pc2_2": 0})
-    x, y = plot_maps({"Raster": raster}, figure=Figure()).axes[0].coords
+    x, y = plot_line_maps([raster], Figure()).axes[0].coords
     assert (x.get_axislabel(), y.get_axislabel()) == ("Solar X, stretched 9.7 times", "Solar Y")

@@ -8,12 +8,13 @@ import numpy as np
 from astropy.table import QTable
 from ndcube import NDCube
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril._utils.rng import Rng
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cube.make import make_cube
 from sunkit_fibril._world.cube.wcs import checked_wavelengths
-from sunkit_fibril.data.simulate.layers import Layer, summed_depth
+from sunkit_fibril.data.simulate.layers import summed_depth
 from sunkit_fibril.data.simulate.scans import CONTINUUM, check_scan_options, scan_pointing
 from sunkit_fibril.data.simulate.scenes import simulate_fibrils
 
@@ -105,12 +106,14 @@ def simulate_fibril_scan(
     along = (np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners] + 0.5) / sizes[owners]
     points["velocity"] = (velocity[owners] + change * (along - 0.5)) * u.km / u.s
     points.remove_column("contrast")
-    layer, drawn = _as_layer(points)
+    layer = _as_layer(points)
 
     data = np.empty((len(angstrom), *shape), np.float32)
     for plane, offset in zip(data, angstrom - _REST, strict=True):
         own = depth * np.exp(-(((offset - points["velocity"].value * _ANGSTROM_PER_KM_S) / doppler_width) ** 2))
-        total, emitted = (summed_depth(layer._replace(depth=each[drawn]), shape) for each in (own, own * source))
+        total, emitted = (
+            summed_depth(layer.with_fields(depth=each[layer["row"]]), shape) for each in (own, own * source)
+        )
         # Where fibrils overlap, the source function is their mean, weighted by optical depth.
         cloud = -np.expm1(-total) * emitted / np.maximum(total, 1e-20)
         clean = brightness * quiet_h_alpha(offset - flows) * np.exp(-total) + cloud
@@ -119,10 +122,9 @@ def simulate_fibril_scan(
     return SimulatedFibrilScan(cube, QTable({"label": labels, "velocity": velocity * u.km / u.s}), points)
 
 
-def _as_layer(points: QTable) -> tuple[Layer, np.ndarray]:
-    """Return the fibrils in pixels, cut where they leave the image, and which of the points that has kept."""
+def _as_layer(points: QTable) -> Curves:
+    """Return the fibrils in pixels, cut where they leave the image, with the ``row`` of each point in the table."""
     positions, width = points["x"].value + 1j * points["y"].value, 10 * points["width"].value
     first = (np.diff(points["label"], prepend=-1) != 0) | (np.abs(np.diff(positions, prepend=0)) > width)
-    drawn = ~(first & np.roll(first, -1))
-    starts, ones = np.append(np.flatnonzero(first[drawn]), drawn.sum()), np.ones(drawn.sum())
-    return Layer(positions[drawn], starts, width[drawn], ones, ones), drawn
+    layer = Curves(positions, np.flatnonzero(np.append(first, True)), {"width": width, "row": np.arange(len(width))})
+    return layer.select(layer.sizes > 1)

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from astropy.stats import gaussian_fwhm_to_sigma
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from sunkit_fibril._utils.bilinear import bilinear
+from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
+from sunkit_fibril._utils.kernels import kernel, kernel_part
 
 Plane = NDArray[np.float32]
 Floats = NDArray[np.float64]
@@ -16,31 +19,6 @@ Positions = NDArray[np.complex128]
 FIELD_CELL = 8
 # A Gaussian is drawn out to this many standard deviations.
 _PROFILE_REACH = 3.5
-
-
-class Layer(NamedTuple):
-    """Fibrils as evenly spaced points; fibril ``k`` is ``starts[k]:starts[k + 1]`` of each other array."""
-
-    points: Positions
-    starts: NDArray[np.intp]
-    #: The FWHM.
-    width: Floats
-    #: The depth on the centre line. A negative one gives a bright fibril.
-    depth: Floats
-    #: The share of its depth that is left where a fibril fades towards its ends.
-    fade: Floats
-
-    @property
-    def owners(self) -> NDArray[np.intp]:
-        """The fibril that each point belongs to."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
-
-    @property
-    def tangents(self) -> Positions:
-        """Unit vectors along the fibrils."""
-        index, owners = np.arange(len(self.points)), self.owners
-        ahead, behind = np.minimum(index + 1, self.starts[owners + 1] - 1), np.maximum(index - 1, self.starts[owners])
-        return np.exp(1j * np.angle(self.points[ahead] - self.points[behind]))
 
 
 class Style(NamedTuple):
@@ -71,11 +49,12 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
-def grow_layer(field: Positions, shape: tuple[int, int], style: Style, rng: Generator) -> Layer:
+def grow_layer(field: Positions, shape: tuple[int, int], style: Style, rng: Generator) -> Curves:
     """
     Return fibrils that follow a ``field`` of directions, which is sampled every `FIELD_CELL` pixels.
 
-    The size of each vector, up to 1, is the chance that a fibril may start there.
+    The size of each vector, up to 1, is the chance that a fibril may start there. The points are evenly spaced, and
+    have the fields ``width`` (FWHM), ``depth`` (negative if bright) and ``fade``, the share of it left near an end.
     """
     typical = np.prod(style.width) * np.sqrt(np.prod(style.aspect))
     trials = rng.poisson(style.crowding * shape[0] * shape[1] / typical)
@@ -93,11 +72,10 @@ def grow_layer(field: Positions, shape: tuple[int, int], style: Style, rng: Gene
 
 def _vary(
     points: Positions, sizes: NDArray[np.intp], width: Floats, depth: Floats, style: Style, rng: Generator
-) -> Layer:
+) -> Curves:
     """Let the width and depth change along each fibril, and fade at its ends."""
-    starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    along, length = np.arange(len(points)) - starts[owners], sizes[owners]
+    owners, along = owners_and_ranks(sizes)
+    length = sizes[owners]
 
     def each(low: float, high: float) -> Floats:
         return rng.uniform(low, high, len(sizes))[owners]
@@ -111,10 +89,10 @@ def _vary(
     dimming = 1 - (each(0, 1) < style.broken) * each(0.6, 1) * np.exp(-np.minimum(hollow**2, 20))
     widths = width[owners] * np.exp(style.ripple / 2 * (wave(6) + each(-2, 2) * (along / length - 0.5)))
     depths = depth[owners] * fade * dimming * np.exp(style.ripple * (wave(2) + wave(6)))
-    return Layer(points, starts, widths, depths, fade)
+    return Curves(points, starts_of(sizes), {"width": widths, "depth": depths, "fade": fade})
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _streamlines(
     field: Positions,
     shape: tuple[int, int],
@@ -126,11 +104,8 @@ def _streamlines(
 ) -> tuple[Positions, NDArray[np.intp]]:
     """Follow the field both ways from each origin until another fibril is too near. Returns the points and sizes."""
     taken = np.zeros(shape, np.bool_)
-    points, sizes, count = (
-        np.empty(int(lengths.sum()) + len(lengths), np.complex128),
-        np.zeros(len(origins), np.intp),
-        0,
-    )
+    points = np.empty(int(lengths.sum()) + len(lengths), np.complex128)
+    sizes, count = np.zeros(len(origins), np.intp), 0
     for fibril, origin in enumerate(origins):
         # The line runs on past both ends, so that no other fibril seems to continue it.
         spare = int(4 + 1.2 * widths[fibril])
@@ -156,18 +131,15 @@ def _streamlines(
     return points[:count], sizes
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel_part
 def _direction(field: Positions, point: complex) -> complex:
     x = min(max(point.real / FIELD_CELL, 0.0), field.shape[1] - 1.001)
     y = min(max(point.imag / FIELD_CELL, 0.0), field.shape[0] - 1.001)
-    column, row = int(x), int(y)
-    lower = field[row, column] + (x - column) * (field[row, column + 1] - field[row, column])
-    upper = field[row + 1, column] + (x - column) * (field[row + 1, column + 1] - field[row + 1, column])
-    vector = lower + (y - row) * (upper - lower)
+    vector = bilinear(field, x, y, 0.0)
     return vector / (abs(vector) + 1e-30)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel_part
 def _is_taken(taken: NDArray[np.bool_], point: complex, across: complex) -> bool:
     for share in (0.0, -1.0, 1.0, -0.5, 0.5):
         place = point + share * across
@@ -177,7 +149,7 @@ def _is_taken(taken: NDArray[np.bool_], point: complex, across: complex) -> bool
     return False
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel_part
 def _take(taken: NDArray[np.bool_], point: complex, normal: complex, reach: float) -> None:
     for step in range(-int(1.5 * reach), int(1.5 * reach) + 1):
         place = point + normal * step / 1.5
@@ -185,7 +157,7 @@ def _take(taken: NDArray[np.bool_], point: complex, normal: complex, reach: floa
             taken[int(place.imag), int(place.real)] = True
 
 
-def summed_depth(layer: Layer, shape: tuple[int, int], to_pixels: Floats | None = None) -> Plane:
+def summed_depth(layer: Curves, shape: tuple[int, int], to_pixels: Floats | None = None) -> Plane:
     """
     Return the depths of all the fibrils of a layer, added up on an image.
 
@@ -193,11 +165,11 @@ def summed_depth(layer: Layer, shape: tuple[int, int], to_pixels: Floats | None 
     """
     depth = np.zeros(shape, np.float32)
     affine = np.eye(2, 3) if to_pixels is None else np.ascontiguousarray(to_pixels)
-    _add_blobs(depth, layer.points, layer.starts, layer.width * gaussian_fwhm_to_sigma, layer.depth, affine)
+    _add_blobs(depth, layer.points, layer.starts, layer["width"] * gaussian_fwhm_to_sigma, layer["depth"], affine)
     return depth
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _add_blobs(
     image: Plane, points: Positions, starts: NDArray[np.intp], sigmas: Floats, depths: Floats, affine: Floats
 ) -> None:

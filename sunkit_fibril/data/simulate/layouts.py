@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -150,10 +149,9 @@ def in_layers(
     field = region.heading(places) * (np.abs(places - region.positions[0]) > 1.2 * region.spot_radius)
     fibrils: list[Fibril] = []
     for height, (style, turn) in enumerate(layers):
-        layer = grow_layer(field * np.exp(1j * turn), shape, style, rng)
-        for start, stop in pairwise(layer.starts):
-            points, depth = layer.points[start:stop] * unit - size / 2, np.tanh(layer.depth[start:stop] * contrast)
-            fibrils.append(Fibril(len(fibrils) + 1, points, layer.width[start:stop].mean() * unit, depth, height))
+        for one in grow_layer(field * np.exp(1j * turn), shape, style, rng):
+            points, depth = one.points * unit - size / 2, np.tanh(one["depth"] * contrast)
+            fibrils.append(Fibril(len(fibrils) + 1, points, one["width"].mean() * unit, depth, height))
     return fibrils
 
 

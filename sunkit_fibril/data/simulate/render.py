@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from sunkit_fibril.data.simulate.layers import Layer, summed_depth
+from sunkit_fibril._utils.curves import Curves, starts_of
+from sunkit_fibril.data.simulate.layers import summed_depth
 from sunkit_fibril.data.simulate.layouts import Fibril, Positions, Region
 
 _COMB_STEPS = 8
@@ -98,13 +99,13 @@ def render(sky: Sky, camera: Camera, shift: complex) -> NDArray[np.float64]:
     return image
 
 
-def _as_seen(sky: Sky, fibrils: list[Fibril]) -> Layer:
+def _as_seen(sky: Sky, fibrils: list[Fibril]) -> Curves:
     """Return fibrils as the seeing has widened and weakened them."""
     sizes = [len(fibril.points) for fibril in fibrils]
     width = np.repeat([sky.seen_width(fibril) for fibril in fibrils], sizes)
     area = np.concatenate([np.full(len(fibril.points), fibril.depth * fibril.width) for fibril in fibrils])
     points = np.concatenate([fibril.points for fibril in fibrils])
-    return Layer(points, np.cumsum([0, *sizes]), width, area / width, np.ones(len(points)))
+    return Curves(points, starts_of(sizes), {"width": width, "depth": area / width})
 
 
 def _spot_and_plage(region: Region, positions: Positions) -> NDArray[np.float64]:

@@ -4,12 +4,12 @@ import numpy as np
 from astropy.stats import gaussian_sigma_to_fwhm
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.bilinear import bilinear
 from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
 from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril._world.grid import Floats, SkyGrid
 from sunkit_fibril.fibrils.curves.resampling import resample
-from sunkit_fibril.fibrils.curves.sampling import bilinear
 
 # The profile has this many samples on each side, half a working pixel apart or, across a broad fibril, further.
 _SAMPLES, _SAMPLES_A_WIDTH = 48, 10

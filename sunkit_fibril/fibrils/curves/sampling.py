@@ -3,20 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sunkit_fibril._utils.kernels import kernel, kernel_part
+from sunkit_fibril._utils.bilinear import bilinear
+from sunkit_fibril._utils.kernels import kernel
 
 Points = NDArray[np.complex128]
-
-
-@kernel_part
-def bilinear(image: NDArray[np.floating], x: float, y: float, margin: float) -> float:
-    """Interpolate inside a kernel. The result is NaN more than ``margin`` beyond the centres of the outer pixels."""
-    if not (-margin <= x <= image.shape[1] - 1 + margin and -margin <= y <= image.shape[0] - 1 + margin):
-        return np.nan
-    column, row = min(int(x), image.shape[1] - 2), min(int(y), image.shape[0] - 2)
-    lower = image[row, column] + (x - column) * (image[row, column + 1] - image[row, column])
-    upper = image[row + 1, column] + (x - column) * (image[row + 1, column + 1] - image[row + 1, column])
-    return lower + (y - row) * (upper - lower)
 
 
 def sample_across(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sunkit_fibril._utils.bilinear import bilinear
 from sunkit_fibril._utils.kernels import kernel
-from sunkit_fibril.fibrils.curves.sampling import bilinear
 
 #: The number of directions, evenly spread over 180 degrees.
 DIRECTIONS = 6

@@ -10,7 +10,7 @@ from scipy import ndimage, special
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.data.simulate.grounds import combed_field, granulation, mottling, polar_field
-from sunkit_fibril.data.simulate.layers import Layer, Plane, Positions, Style, grow_layer, log_uniform, summed_depth
+from sunkit_fibril.data.simulate.layers import Plane, Positions, Style, grow_layer, log_uniform, summed_depth
 from sunkit_fibril.fibrils.normalise import intensity_step, sample_of
 from sunkit_fibril.fibrils.pyramid import local_contrast
 from sunkit_fibril.fibrils.training.truth import Frame, Scene, doubtful_valleys, join_truths, moved, seen_in, truth_of
@@ -87,7 +87,7 @@ def _seen(image: Plane, rng: Generator, noise: float) -> Plane:
     return image + noise * grain * np.abs(image) ** rng.uniform(0, 1)
 
 
-def _absorb(image: Plane, layers: Sequence[Layer], rng: Generator, floor: float = 0) -> tuple[Plane, Curves]:
+def _absorb(image: Plane, layers: Sequence[Curves], rng: Generator, floor: float = 0) -> tuple[Plane, Curves]:
     """Lay the layers over an image, lowest first. They shine with up to the share ``floor`` of its smoothed light."""
     glow = ndimage.uniform_filter(image, 41) if floor else 0
     clean, shape = np.ones_like(image), (image.shape[0], image.shape[1])
@@ -143,7 +143,7 @@ def _canopy(rng: Generator) -> Drawing:
     return Drawing(_seen(image, rng, depth * log_uniform(rng, 0.008, 0.25)), truth)
 
 
-def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> Layer:
+def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> Curves:
     """Return lines, arcs and hooks at all angles."""
     finest = log_uniform(rng, 2.2, 6) if rng.random() < 0.78 else log_uniform(rng, 8, 28)
     widths, depths = (finest, finest * log_uniform(rng, 1.2, 3)), (depth * 0.75, depth * 1.4)
@@ -152,17 +152,15 @@ def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) 
     return grow_layer(combed_field(shape, rng, 60, rng.uniform(0, 0.5)), shape, style, rng)
 
 
-def _filaments(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> tuple[Layer, Layer]:
+def _filaments(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> tuple[Curves, Curves]:
     """Return the smooth spines of some filaments, and their ragged bodies."""
     style = Style((3, 15), (6, 40), (depth * 0.7, depth * 1.5), 0.1, 2, 2, 0.5, rng.uniform(0.2, 0.55), 0.3, 0.5)
     spine = grow_layer(combed_field(shape, rng, 25, rng.uniform(0.1, 0.5)), shape, style, rng)
     noise = rng.normal(size=(3, len(spine.points)))
     aside, swell, clump = ndimage.gaussian_filter1d(noise, 4) * 3.8 * rng.uniform(0.3, 1) if noise.size else noise
-    points = spine.points + 0.13j * spine.tangents * spine.width * ndimage.gaussian_filter1d(aside, 2)
-    body = Layer(
-        points, spine.starts, spine.width * np.exp(0.25 * swell), spine.depth * np.exp(0.4 * clump), spine.fade
-    )
-    return spine, body
+    points = spine.points + 0.13j * spine.tangents() * spine["width"] * ndimage.gaussian_filter1d(aside, 2)
+    body = spine.with_fields(width=spine["width"] * np.exp(0.25 * swell), depth=spine["depth"] * np.exp(0.4 * clump))
+    return spine, body.with_points(points)
 
 
 def _scattered(rng: Generator) -> Drawing:
@@ -286,7 +284,7 @@ def _planted(frame: Frame, rng: Generator) -> Scene | None:
     return Scene(image, contrast, valid, truth, doubt, 0.0, local_contrast(image + noise, valid, 0))
 
 
-def _to_plant(rng: Generator, texture: float, shape: tuple[int, int], *, faint: bool) -> tuple[Layer, Layer]:
+def _to_plant(rng: Generator, texture: float, shape: tuple[int, int], *, faint: bool) -> tuple[Curves, Curves]:
     """Return fibrils for an image of this ``texture``, as they are labelled and as they are drawn."""
     choice = rng.random()
     if choice < 0.17:

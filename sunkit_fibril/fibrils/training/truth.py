@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sunkit_fibril._utils.curves import Curves, starts_of
-from sunkit_fibril.data.simulate.layers import Floats, Layer, Plane, Positions
+from sunkit_fibril.data.simulate.layers import Floats, Plane, Positions
 from sunkit_fibril.fibrils.curves.sampling import dips
 from sunkit_fibril.fibrils.network.views import (
     ANGLE,
@@ -90,23 +90,23 @@ def seen_in(truth: Curves, contrast: Plane) -> Curves:
     return inside.with_fields(contrast=np.maximum(dip, 0.2), weight=inside["weight"] * (inside["width"] > _THINNEST))
 
 
-def truth_of(layer: Layer, transmitted: Plane | None = None) -> Curves:
+def truth_of(layer: Curves, transmitted: Plane | None = None) -> Curves:
     """Return the dark fibrils of a layer. Those that are no valley of the ``transmitted`` light count neither way."""
-    owners, tangents = layer.owners, layer.tangents
-    body = layer.fade >= _FADED
+    owners, tangents = layer.owners, layer.tangents()
+    body = layer["fade"] >= _FADED
     before = np.concatenate([[0], np.cumsum(body)])
     from_end = np.minimum(before[1:] - before[layer.starts[owners]], before[layer.starts[owners + 1]] - before[:-1])
     weight = body.astype(float)
     if transmitted is not None and len(owners):
-        sides = ndimage.uniform_filter1d(dips(-np.log(transmitted + 1e-3), layer.points, tangents, layer.width), 9)
+        sides = ndimage.uniform_filter1d(dips(-np.log(transmitted + 1e-3), layer.points, tangents, layer["width"]), 9)
         clear = (sides.min(axis=0) > -0.5 * sides.mean(axis=0)) & (
-            sides.mean(axis=0) > 0.12 * np.minimum(layer.depth, 1)
+            sides.mean(axis=0) > 0.12 * np.minimum(layer["depth"], 1)
         )
         weight *= (np.bincount(owners, clear & body) > 0.65 * np.bincount(owners, body))[owners]
     # Seeing of about this width is added to every scene.
-    width, ones = np.hypot(layer.width, 1.3), np.ones(len(owners))
+    width, ones = np.hypot(layer["width"], 1.3), np.ones(len(owners))
     fields = dict(zip(_FIELDS, (width, ones, weight, 1.0 * from_end, ones), strict=True), tangent=tangents)
-    return Curves(layer.points, layer.starts, fields).keep_points((layer.depth > 0) & (layer.fade > _FADED / 3))
+    return Curves(layer.points, layer.starts, fields).keep_points((layer["depth"] > 0) & (layer["fade"] > _FADED / 3))
 
 
 def labelled_truth(curves: Curves, width: Floats, *, complete: bool) -> Curves:

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sunkit_fibril as sf
-from sunkit_fibril.data.simulate.layers import Layer, summed_depth
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.data.simulate.layers import summed_depth
 from sunkit_fibril.fibrils.network.views import ANGLE, OFFSET, PRESENCE, WIDTH, View
 from sunkit_fibril.fibrils.training.batches import Batches
 from sunkit_fibril.fibrils.training.data import make_frames
@@ -13,7 +14,7 @@ from sunkit_fibril.fibrils.training.truth import Scene, truth_of, view_targets
 
 def straight(angle, width=5.0):
     points = 50 + 50j + np.arange(-40, 41) * np.exp(1j * angle)
-    return Layer(points, np.array([0, 81]), np.full(81, width), np.full(81, 0.3), np.ones(81))
+    return Curves.single(points, width=np.full(81, width), depth=np.full(81, 0.3), fade=np.ones(81))
 
 
 @given(st.floats(0, np.pi), st.floats(2, 12))
