@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats
+from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms
 from sunkit_fibril.fibrils.centrelines.candidates import candidate_fibrils
 from sunkit_fibril.fibrils.centrelines.confidence import confidence
 from sunkit_fibril.fibrils.centrelines.fitting import fit_curves
@@ -25,7 +26,6 @@ from sunkit_fibril.fibrils.working_image import WorkingImage, near_invalid
 _NEIGHBOURHOOD = 61
 # In working pixels. Anything larger near the limb is a filament, however it is foreshortened.
 _LONGEST_MOTTLE, _BROADEST_MOTTLE = 70, 9
-_ANGLE_ERROR_POWERS = (-0.55, 0.61, 0.57, 0.26, 0.55)
 
 
 class Detection(NamedTuple):
@@ -38,7 +38,12 @@ class Detection(NamedTuple):
 
 
 def whole_fibrils(
-    prepared: Prepared, evidence: Evidence, calibration: NDArray[np.floating], threshold: float, orientation_fit: str
+    prepared: Prepared,
+    evidence: Evidence,
+    calibration: Floats,
+    angle_error_powers: Floats,
+    threshold: float,
+    orientation_fit: str,
 ) -> Detection:
     """Return the fibrils whose confidence reaches ``threshold``."""
     working = prepared.working
@@ -48,8 +53,8 @@ def whole_fibrils(
     trails = trails.with_properties(confidence=confidence(trails, calibration))
     moments = _draw_moments(trails, working.valid.shape)
     trails = trails.select(trails.properties["confidence"] >= threshold)
-    curves = fit_trails(trails, working, prepared.image.grid.pixel_matrix, moments[0], orientation_fit)
-    error = np.minimum(np.exp(angle_error_terms(curves) @ _ANGLE_ERROR_POWERS), 90)
+    curves = _fit_trails(trails, working, prepared.image.grid.pixel_matrix, moments[0], orientation_fit)
+    error = np.minimum(np.exp(angle_error_terms(curves) @ angle_error_powers), 90)
     width = np.exp(curves["log_width"])
     filaments = (trails.lengths > _LONGEST_MOTTLE) | (curves.mean(width) > _BROADEST_MOTTLE)
     kept = filaments | ~stretched_mottles(prepared, curves, moments[0], threshold)
@@ -57,7 +62,7 @@ def whole_fibrils(
     return Detection(curves.select(kept), moments)
 
 
-def fit_trails(
+def _fit_trails(
     trails: Curves, working: WorkingImage, pixel_matrix: Floats, probability: NDArray[np.float32], orientation_fit: str
 ) -> Curves:
     """Return `fit_curves` of the trails once they are centred on the image, with the fields that tell their errors."""
@@ -68,19 +73,7 @@ def fit_trails(
     curves = fit_curves(points, centres, working, pixel_matrix, orientation_fit)
     density = points.at(ndimage.uniform_filter(probability, _NEIGHBOURHOOD)).clip(0)
     seen = resample(centres.with_fields(crowding=1 + _NEIGHBOURHOOD * density), sizes=curves.sizes)
-    return curves.with_fields(**seen.fields)
-
-
-def angle_error_terms(curves: Curves) -> Floats:
-    """
-    Return the terms of the logarithm of the error of a direction in degrees, a row a point of `fit_trails`.
-
-    They are 1, the fit's own error, the one that the network expects, the misfit of the profile and the crowding.
-    The last three tell of neighbours that pull a whole fibril aside, which no fit can see.
-    """
-    expected, misfit = np.degrees(np.exp(curves["log_angle_error"])), curves["misfit"].clip(0.003, 1)
-    logarithms = np.log([curves["orientation_error"], expected, misfit, curves["crowding"]])
-    return np.column_stack([np.ones(len(misfit)), *logarithms])
+    return curves.with_fields(**seen.fields, fit_error=curves["orientation_error"])
 
 
 def _draw_moments(trails: Curves, shape: tuple[int, ...]) -> NDArray[np.float32]:

@@ -1,6 +1,5 @@
 """Turn intensity into a local contrast that does not depend on gain, offset or distant pixels."""
 
-import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -12,9 +11,6 @@ _BACKGROUND = 31
 # The typical contrast is the median over squares of _BLOCK pixels, up to _REACH squares away.
 _BLOCK = 32
 _REACH = 12
-# The typical contrast is at least this share of the largest, which keeps a lone fibril on a noise-free background
-# within the trained range.
-_LONE_FIBRIL = 0.02
 # On intensities of order 1, smaller differences are the rounding of float32.
 _ROUNDING = 1e-5
 
@@ -25,14 +21,9 @@ def box_contrast(data: NDArray[np.float32], valid: NDArray[np.bool_], step: floa
 
     Pixels that are not ``valid`` take no part, and get 0. ``step`` is the `intensity_step`.
     """
-    data, valid = np.ascontiguousarray(data, np.float32), np.ascontiguousarray(valid)
-    depth = _below_background(data, valid)
-    typical, largest = _typical_depth(depth, valid)
-    if (_LONE_FIBRIL * largest > typical).any():
-        # Only dark features may raise the floor, or one flare would hide the fibrils all around it.
-        capped = np.minimum(data, np.quantile(sample_of(data, valid), 0.8))
-        typical = np.maximum(typical, _LONE_FIBRIL * _typical_depth(_below_background(capped, valid), valid)[1])
-    typical = ndimage.gaussian_filter(typical, 1.0, mode="nearest")
+    total, share = (ndimage.uniform_filter(plane, _BACKGROUND, float, "constant") for plane in (data * valid, valid))
+    depth = np.where(valid, total / np.maximum(share, 1e-9) - data, 0).astype(np.float32)
+    typical = ndimage.gaussian_filter(_typical_depth(depth, valid), 1.0, mode="nearest")
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
     typical = np.maximum(typical, max(0.7 * step, _ROUNDING)).astype(np.float32)
     rows, columns = data.shape
@@ -65,39 +56,11 @@ def limb_darkening(
     return (square * mu + linear) * mu + constant
 
 
-@numba.njit(nogil=True, cache=True)
-def _below_background(data: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Return the mean of the valid pixels in a box, less its centre. It goes row by row, unlike SciPy's filter."""
-    (rows, columns), half = data.shape, _BACKGROUND // 2
-    depth = np.zeros((rows, columns), np.float32)
-    totals, counts = np.zeros(columns + _BACKGROUND), np.zeros(columns + _BACKGROUND)
-    for row in range(-half, rows):
-        for source, sign in ((row + half, 1), (row - half - 1, -1)):
-            for column in range(columns if 0 <= source < rows else 0):
-                if valid[source, column]:
-                    totals[column] += sign * data[source, column]
-                    counts[column] += sign
-        total = count = 0.0
-        for column in range(-half, columns if row >= 0 else 0):
-            # Negative indices wrap round to the zeros at the end.
-            total += totals[column + half] - totals[column - half - 1]
-            count += counts[column + half] - counts[column - half - 1]
-            if row >= 0 and column >= 0 and valid[row, column]:
-                depth[row, column] = total / count - data[row, column]
-    return depth
-
-
 def _typical_depth(depth: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Return, for each block, the median and the largest of the mean absolute depths of the blocks around it."""
+    """Return, for each block, the median of the mean absolute depths of the blocks around it."""
     rows, columns = (np.arange(0, size, _BLOCK) for size in depth.shape)
     strips = (np.add.reduceat(plane, columns, axis=1, dtype=np.float32) for plane in (np.abs(depth), valid))
     total, count = (np.add.reduceat(strip, rows) for strip in strips)
     means = np.pad(total / np.where(count > 0, count, np.nan), _REACH, constant_values=np.nan)
-    typical = np.empty((2, *total.shape), np.float32)
-    for row, windows in enumerate(sliding_window_view(means, (2 * _REACH + 1,) * 2)):
-        # Sorting puts NaN last, and is many times faster than nanmedian.
-        nearby = np.sort(windows.reshape(len(windows), -1))
-        found = np.isfinite(nearby).sum(axis=1, keepdims=True)
-        below, above, largest = np.take_along_axis(nearby, np.hstack([(found - 1) // 2, found // 2, found - 1]), 1).T
-        typical[:, row] = (below + above) / 2, largest
-    return np.nan_to_num(typical)
+    windows = sliding_window_view(means, (2 * _REACH + 1,) * 2).reshape(*total.shape, -1)
+    return np.ma.median(np.ma.masked_invalid(windows), axis=-1).filled(0)

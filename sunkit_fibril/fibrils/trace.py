@@ -128,6 +128,7 @@ def trace_fibrils(
         prepared,
         survey(network, make_pyramid(working.intensity, working.valid, working.step, prepared.anchor), **sampling),
         network.calibration.cpu().numpy(),
+        network.angle_error_powers.cpu().numpy(),
         threshold,
         orientation_fit,
     )

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from sunkit_fibril._world.fill import Fill
-from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
-from sunkit_fibril.fibrils.cleaning.defects import find_dead_lines, find_glare, find_hits
+from sunkit_fibril.fibrils.cleaning import beyond_ring, find_padding, grow, mend_pixels
+from sunkit_fibril.fibrils.cleaning.defects import find_dead_lines, find_glare
 from sunkit_fibril.fibrils.cleaning.stripes import level_rows
 from sunkit_fibril.fibrils.normalise import box_contrast, intensity_step, limb_darkening, sample_of
 
@@ -19,6 +19,8 @@ TRAINING_SCALE = 0.1
 SMALLEST_SIDE = 16
 # The network is trained on a range of widths, so pixels this close to the wanted size are left alone.
 _SCALE_TOLERANCE = 1.12
+# A cosmic ray's hit fits inside a square ring of this radius.
+_HIT_RADIUS = 3
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _clean(
     usable = valid & ~fill
     constant = fill | find_dead_lines(scaled, usable)
     usable &= ~constant
-    intensity, has_value = mend_pixels(scaled, usable & ~find_hits(scaled, usable, step))
+    intensity, has_value = mend_pixels(scaled, usable & ~beyond_ring(scaled, usable, _HIT_RADIUS, step))
     # Fill that is wide enough to be padding has a blended rim too.
     has_value &= ~find_padding(
         np.where(constant, scaled, intensity) if constant.any() else intensity, has_value | constant

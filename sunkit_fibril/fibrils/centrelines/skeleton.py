@@ -1,18 +1,16 @@
 """From a probability map to chains: the ordered pixels of its one-pixel crests, cut at every junction."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril._utils.threads import spans
+from sunkit_fibril._utils.kernels import kernel
 
 # Blurring closes the one-pixel gaps and doubled pixels that the training labels have.
 _BLUR = 0.7
 # A line of probability p blurs to about 0.57 p. A crest goes on down to this share of the threshold.
 _BAND = 0.37
-_STRIP_ROWS = 48
 # The eight neighbours, anticlockwise from the east.
 _ROWS = np.array([0, 1, 1, 1, 0, -1, -1, -1])
 _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
@@ -20,12 +18,7 @@ _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
 
 def find_chains(probability: NDArray[np.float32], threshold: float) -> Curves:
     """Return the crests of ``probability``, as chains of 8-connected pixels."""
-    height = np.zeros(np.add(probability.shape, 2), np.float32)
-    padded = np.pad(probability, ((2, 2), (0, 0)))
-    # In strips, since SciPy's pass down the columns of a large image misses the cache at every pixel.
-    for rows in spans(len(probability), _STRIP_ROWS):
-        strip = ndimage.gaussian_filter(padded[rows.start : rows.stop + 4], _BLUR, mode="constant", radius=2)
-        height[1:-1, 1:-1][rows] = strip[2:-2]
+    height = np.pad(ndimage.gaussian_filter(probability, _BLUR, mode="constant", radius=2), 1)
     band = height > _BAND * threshold
     pixels = np.flatnonzero(band)
     steps = _ROWS * band.shape[1] + _COLUMNS
@@ -50,7 +43,7 @@ def _removable(fewest_neighbours: int) -> NDArray[np.bool_]:
     return (pieces == 1) & ((on.sum(axis=1) >= fewest_neighbours) | corner)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _thin(band: NDArray[np.bool_], pixels: NDArray[np.intp], steps: NDArray[np.intp], removable: NDArray) -> None:
     changed = True
     while changed:
@@ -64,7 +57,7 @@ def _thin(band: NDArray[np.bool_], pixels: NDArray[np.intp], steps: NDArray[np.i
                     band[pixel], changed = False, True
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _follow(
     lines: NDArray[np.bool_], pixels: NDArray[np.intp], steps: NDArray[np.intp]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

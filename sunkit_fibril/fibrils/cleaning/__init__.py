@@ -73,9 +73,7 @@ def find_padding(data: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray
     blocks = whole_blocks(data, _FLAT_SIDE)
     corners = blocks[:, :1, :, :1]
     flat = ((blocks == corners) & whole_blocks(valid, _FLAT_SIDE)).all(axis=(1, 3))
-    # Flat areas between thin features are the background of a noise-free scene.
-    bulk = ndimage.binary_erosion(~flat, np.ones((5, 5), bool), border_value=1)
-    if not flat.any() or bulk.sum() <= 0.3 * (~flat).sum():
+    if not flat.any():
         return np.zeros(data.shape, bool)
     # `label` joins equal integers, so it gets the bits: adding zero turns -0.0 into 0.0, and -1 would be a NaN.
     areas = label((data + 0).view(np.int32), background=-1, connectivity=1)

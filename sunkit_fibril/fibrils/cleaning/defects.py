@@ -4,13 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from sunkit_fibril.fibrils.cleaning import beyond_ring
-
 _FEWEST_COPIES = 8
 # Glare lies this many times the middle half of the image's values above them, and this share of it is saturated.
 _GLARE, _SATURATED = 6.0, 0.15
-# A cosmic ray's hit fits inside a square ring of this radius.
-_HIT_RADIUS = 3
 # A dead line holds one value for at least this many pixels. A wider area than the second number is padding.
 _SHORTEST_RUN, _WIDEST_RUN = 16, 24
 # The step from a dead line to the image is this many times the next step within the image.
@@ -29,11 +25,6 @@ def find_glare(data: NDArray[np.floating], valid: NDArray[np.bool_], sample: NDA
             glare[0] = False
             return glare[areas]
     return np.zeros(data.shape, bool)
-
-
-def find_hits(data: NDArray[np.float32], valid: NDArray[np.bool_], step: float) -> NDArray[np.bool_]:
-    """Return the pixels of cosmic rays. ``step`` is that of the digitisation."""
-    return beyond_ring(data, valid, _HIT_RADIUS, step)
 
 
 def find_dead_lines(data: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -77,17 +68,14 @@ def _stand_out(
     starts: NDArray[np.intp],
     stops: NDArray[np.intp],
 ) -> NDArray[np.bool_]:
-    """Tell which runs are part of a narrow band with sharp edges, in an image that is not flat itself."""
+    """Tell which runs are part of a narrow band with sharp edges."""
     columns = np.linspace(starts, stops - 1, _SHORTEST_RUN).round().astype(np.intp)
     edges, narrow = _band_edges(data, rows, columns)
     seen = (edges + _SIDES >= 0) & (edges + _SIDES < len(data))
     edges, next_rows = edges % len(data), (edges + _SIDES) % len(data)
     seen &= valid[edges, columns] & valid[next_rows, columns]
     beside, beyond = data[edges, columns], data[next_rows, columns]
-    # A sharp line drawn in a noise-free scene is as constant as its surroundings.
-    textured = (beside != data[edges, np.maximum(columns - 2, 0)]) & (beside != beyond)
-    outer, inner, textured, count = (
-        np.sum(values, axis=(0, 1), where=seen)
-        for values in (np.abs(beside - data[rows, columns]), np.abs(beyond - beside), textured, seen)
+    outer, inner = (
+        np.abs(step).sum(axis=(0, 1), where=seen) for step in (beside - data[rows, columns], beyond - beside)
     )
-    return narrow & (outer > _SHARP_EDGE * inner) & (textured > 0.4 * count)
+    return narrow & (outer > _SHARP_EDGE * inner)

@@ -59,9 +59,7 @@ def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float
 def _drop_striped_padding(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> None:
     flat = ndimage.minimum_filter1d(image, _FLAT_RUN) == ndimage.maximum_filter1d(image, _FLAT_RUN)
     flat = ndimage.minimum_filter1d(flat & valid, 3, axis=0)
-    # If much is flat, that is the background of a noise-free scene.
-    if flat.sum() < 0.3 * valid.sum():
-        valid &= ~grow(ndimage.maximum_filter1d(flat, _FLAT_RUN), 3)
+    valid &= ~grow(ndimage.maximum_filter1d(flat, _FLAT_RUN), 3)
 
 
 def _level_gain(

@@ -77,9 +77,7 @@ class SmallNetwork(PixelNetwork):
     stride = 8
     reach = 48
     _DROPOUT = 0.25
-    # These keep the finest layers and the logits in the processor's cache.
-    _BAND_ROWS = 64
-    _SAMPLES_AT_ONCE = 64
+    _SAMPLES_AT_ONCE = 8
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
@@ -104,24 +102,21 @@ class SmallNetwork(PixelNetwork):
         )
         self.head = nn.Linear(width, 1)
 
-    def _encode(self, contrast: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the finest layer of the encoder, and the decoder's layer at half that resolution."""
+    def _features(self, contrast: Tensor, valid: Tensor) -> Tensor:
+        """Return the last layer, with axes (image, row, column, channel)."""
         planes = [contrast.asinh(), (2 * contrast - 1).tanh() * valid, valid]
         skips = [self.encoders[0](channels_first(torch.stack(planes, dim=-1)))]
         for level, down in enumerate(self.downs):
             skips.append(self.encoders[level + 1](down(skips[-1])))
         layer = skips.pop()
-        for level in (2, 1):
-            layer = self._decode(level, skips.pop(), layer)
-        return skips[0], layer
-
-    def _decode(self, level: int, skip: Tensor, coarser: Tensor) -> Tensor:
-        return self.decoders[level](self.ups[level](coarser).add_(skip))
+        for level in (2, 1, 0):
+            layer = self.decoders[level](self.ups[level](layer).add_(skips.pop()))
+        return layer.permute(0, 2, 3, 1)
 
     def forward(self, contrast: Tensor, valid: Tensor, generator: torch.Generator) -> Tensor:
         """Return one sample of the logits of each image."""
         weights = dropout(self.head.weight.expand(len(contrast), -1), self._DROPOUT, generator)
-        features = self._decode(0, *self._encode(contrast, valid)).permute(0, 2, 3, 1)
+        features = self._features(contrast, valid)
         return (features.flatten(1, 2) @ weights[:, :, None]).view(contrast.shape) + self.head.bias
 
     def moments(self, contrast: Tensor, valid: Tensor, window: tuple[slice, slice], samples: int, seed: int) -> Tensor:
@@ -131,28 +126,14 @@ class SmallNetwork(PixelNetwork):
         ranks = torch.rand(samples, self.width, generator=generator).argsort(dim=0)
         kept = (ranks + torch.rand(self.width, generator=generator)) / samples >= self._DROPOUT
         weights = self.head.weight * kept.to(contrast.device) / (1 - self._DROPOUT)
-        skip, coarser = self._encode(contrast, valid)
-        rows, columns = window
-        height = self._BAND_ROWS if contrast.is_cpu else rows.stop
-        bands = []
-        for top in range(rows.start, rows.stop, height):
-            bottom = min(top + height, rows.stop)
-            # The last two convolutions see two pixels, so the rest of the tile's overlap need not be decoded.
-            low, left, high, right = max(top - 2, 0), max(columns.start - 2, 0), bottom + 2, columns.stop + 2
-            fine = skip[..., low:high, left:right]
-            features = self._decode(0, fine, coarser[..., low // 2 : high // 2, left // 2 : right // 2])
-            sums = self._sum_samples(features[0].flatten(1), weights).view(2, *fine.shape[2:])
-            bands.append(sums[:, top - low : bottom - low, columns.start - left : columns.stop - left])
-        return torch.cat(bands, dim=1) / samples
-
-    def _sum_samples(self, features: Tensor, weights: Tensor) -> Tensor:
+        features = self._features(contrast, valid)[0][window].flatten(0, 1).T
         sums = features.new_zeros((2, features.shape[1]))
         for group in weights.split(self._SAMPLES_AT_ONCE):
             # The floor keeps the squares clear of denormal numbers, which are slow.
             probability = torch.addmm(self.head.bias, group, features).clamp_(min=-30).sigmoid_()
             sums[0] += probability.sum(dim=0)
             sums[1] += probability.square_().sum(dim=0)
-        return sums
+        return sums.view(2, *contrast[0][window].shape) / samples
 
 
 class PaperNetwork(PixelNetwork):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sunkit_fibril.fibrils.centrelines.angle_error import DEFAULT_POWERS
 from sunkit_fibril.fibrils.centrelines.confidence import UNCALIBRATED
 from sunkit_fibril.fibrils.network.views import CELL_COLUMNS, CELL_ROWS, END, OUTPUTS, PRESENCE
 
@@ -15,7 +16,7 @@ _SPREAD = (2.0, 1.0, 0.2, 0.5, 0.5, 1.0, 0.5)
 # The angles of the line filters, in degrees, and how many cells they reach across and along.
 _LINE_ANGLES, _LINE_REACH = tuple(range(-21, 22, 6)), (8, 7)
 # Cells under this logit hold no fibril in any sample, to speak of, and are not sampled.
-_HOPELESS = -2.8
+_MIN_LOGIT = -2.8
 _SAMPLES_AT_ONCE = 64
 
 
@@ -35,6 +36,8 @@ class OrientedNetwork(nn.Module):
     posterior: Tensor
     #: The coefficients that turn the features of a fibril into the logit of its confidence.
     calibration: Tensor
+    #: Those that turn `angle_error_terms` into the logarithm of the error of a direction.
+    angle_error_powers: Tensor
     lines: Tensor
 
     def __init__(self, width: int) -> None:
@@ -57,6 +60,7 @@ class OrientedNetwork(nn.Module):
         features = 2 * fine + 2 * middle + coarse
         self.register_buffer("posterior", torch.zeros(features, features))
         self.register_buffer("calibration", torch.tensor(UNCALIBRATED))
+        self.register_buffer("angle_error_powers", torch.tensor(DEFAULT_POWERS))
         for layer in (self.stem, *self.downs):
             nn.init.kaiming_normal_(layer.weight)
 
@@ -92,7 +96,7 @@ class OrientedNetwork(nn.Module):
         """Return the row and column of the cells in a ``window`` that may hold a fibril, and their outputs."""
         stages = self.stages(cells[None])
         outputs = self.describe(stages)[0][window]
-        places = (outputs[..., PRESENCE] > _HOPELESS).nonzero()
+        places = (outputs[..., PRESENCE] > _MIN_LOGIT).nonzero()
         rows, columns = places.T
         outputs = functional.pad(outputs[rows, columns], (0, 1))
         logits = outputs[:, PRESENCE, None]

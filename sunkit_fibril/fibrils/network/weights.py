@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 from sunkit_fibril import __version__
+from sunkit_fibril.fibrils.centrelines.angle_error import DEFAULT_POWERS
 from sunkit_fibril.fibrils.network.building import Network, build_network, on_device
 from sunkit_fibril.fibrils.network.fibrilnet import ConvolutionBlock
 from sunkit_fibril.io.atomic import atomic_write
@@ -19,7 +20,7 @@ from sunkit_fibril.io.atomic import atomic_write
 _SHIPPED = Path(__file__).resolve().parents[2] / "data" / "weights"
 #: The model file of each architecture that comes with the package.
 SHIPPED_WEIGHTS = {"default": _SHIPPED / "whole_fibrils.safetensors", "fibrilnet": _SHIPPED / "fibrilnet.safetensors"}
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "sunkit_fibril"
 _NETWORK = "network."
 
@@ -66,6 +67,8 @@ def read_model(path: str | os.PathLike[str] | None) -> StoredModel:
         raise ValueError(f"{damaged} (the checksum is wrong). {remedy}")
     if version == 1 and description["architecture"] == "default":
         description["architecture"] = "fibrilnet"
+    if version < 3 and description["architecture"] == "default":
+        tensors[_NETWORK + "angle_error_powers"] = torch.tensor(DEFAULT_POWERS)
     network = build_network(description["architecture"], description["width"])
     names = [name for name in tensors if name.startswith(_NETWORK)]
     try:

@@ -1,4 +1,4 @@
-"""After the default network has learned: the posterior of its weights, and the confidence of its fibrils."""
+"""After the default network has learned: the posterior of its weights, and the errors of its fibrils."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from sklearn.linear_model import LogisticRegression
 
+from sunkit_fibril._utils.angles import axial_difference, undoubled
 from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.data.simulate.scenes import simulate_fibrils
+from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms, fit_powers
 from sunkit_fibril.fibrils.centrelines.candidates import candidate_fibrils
 from sunkit_fibril.fibrils.centrelines.confidence import confidence, fibril_features
 from sunkit_fibril.fibrils.curves.drawing import draw_curves
+from sunkit_fibril.fibrils.detect import whole_fibrils
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
 from sunkit_fibril.fibrils.network.survey import survey
+from sunkit_fibril.fibrils.preprocess import prepare_map
 from sunkit_fibril.fibrils.pyramid import make_pyramid
 from sunkit_fibril.fibrils.training.posterior import fit_posterior
 from sunkit_fibril.fibrils.training.scenes import random_scene
@@ -21,11 +26,13 @@ from sunkit_fibril.fibrils.training.truth import Frame, Scene
 
 # With fewer real or false fibrils than this, the confidence keeps the calibration that it started with.
 _ENOUGH_FIBRILS = 150
+# Likewise for the error of the angles, with fewer points than this.
+_ENOUGH_POINTS = 5000
 _SAMPLES = 16
 
 
 def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, steps: int) -> None:
-    """Fit both on scenes that were not trained on, at a few per cent of the cost of the ``steps`` of training."""
+    """Fit them on scenes that were not trained on, at a few per cent of the cost of the ``steps`` of training."""
     fit_posterior(network.eval(), frames, seed + 1, min(steps // 20, 100) + 1)
     scenes = (random_scene(frames, np.random.default_rng([seed, 2, index])) for index in range(min(steps // 25, 400)))
     judged = [_judge(network, scene) for scene in scenes]
@@ -33,6 +40,27 @@ def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, step
     if min(real.sum(), (~real).sum()) >= _ENOUGH_FIBRILS:
         regression = LogisticRegression(fit_intercept=False).fit(np.vstack([terms for terms, _ in judged]), real)
         network.calibration.copy_(torch.from_numpy(regression.coef_[0]))
+    refit_angle_error(network, seed, min(steps // 100, 24))
+
+
+def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
+    """Fit the powers of the angle error on ``count`` simulated scenes, whose true directions are smooth and exact."""
+    terms, misses = [], []
+    for index in range(count):
+        rng = np.random.default_rng([seed, 4, index])
+        layout, noise = ("sunspot", "canopy", "separate")[index % 3], rng.uniform(0.005, 0.05)
+        scene = simulate_fibrils(shape=(256, 256), layout=layout, noise=noise, rng=rng)
+        prepared = prepare_map(scene.image, polarity="dark")
+        levels = make_pyramid(prepared.working.intensity, prepared.working.valid, 0)
+        fitted = (network.calibration.cpu().numpy(), network.angle_error_powers.cpu().numpy())
+        evidence = survey(network, levels, samples=_SAMPLES, seed=0)
+        curves = whole_fibrils(prepared, evidence, *fitted, 0.5, "parametric").curves
+        distance, nearest = KDTree(np.transpose([scene.points[axis].value for axis in "xy"])).query(curves.xy)
+        miss = axial_difference(undoubled(curves["axis"]), scene.points["orientation"].value[nearest])
+        terms.append(angle_error_terms(curves)[distance < 1.5])
+        misses.append(np.abs(miss[distance < 1.5]))
+    if sum(map(len, misses)) >= _ENOUGH_POINTS:
+        network.angle_error_powers.copy_(torch.from_numpy(fit_powers(np.vstack(terms), np.concatenate(misses))))
 
 
 def _judge(network: OrientedNetwork, scene: Scene) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

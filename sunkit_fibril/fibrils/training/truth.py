@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from sunkit_fibril._utils.curves import Curves, starts_of
+from sunkit_fibril._utils.kernels import kernel
 from sunkit_fibril.data.simulate.layers import Floats, Plane, Positions
 from sunkit_fibril.fibrils.curves.sampling import dips
 from sunkit_fibril.fibrils.network.views import (
@@ -144,7 +144,7 @@ def view_targets(scene: Scene, view: View) -> NDArray[np.float32]:
     return targets
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _mark_fibrils(
     targets: NDArray[np.float32],
     view: View,

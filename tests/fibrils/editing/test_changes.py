@@ -91,7 +91,7 @@ def test_an_edited_tracing_saves_and_serves_everywhere(found, scene, tmp_path):
     assert np.isfinite(analysis.dense_orientation(read.orientation, error=read.orientation_error)[0].data).any()
     axes = Figure().add_subplot(projection=read.image)
     plot_fibrils(read, np.where(read.catalog["drawn"], 1, np.nan), axes=axes)
-    assert np.allclose(axes.lines[0].get_xydata()[[0, -1]], [[5, 100], [60, 190]], atol=1e-3)
+    assert np.allclose(np.vstack(axes.collections[0].get_segments())[[0, -1]], [[5, 100], [60, 190]], atol=1e-3)
     assert sf.train([read.add(at(read, [9, 9], [9, 50]))], output=tmp_path / "m.safetensors", steps=1).model.exists()
 
 

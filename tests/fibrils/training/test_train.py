@@ -8,7 +8,8 @@ from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril.fibrils.metrics import centre_line_scores, thicken
-from sunkit_fibril.fibrils.network.weights import read_model
+from sunkit_fibril.fibrils.network.weights import read_model, write_model
+from sunkit_fibril.fibrils.training.calibration import refit_angle_error
 from sunkit_fibril.fibrils.training.data import make_frames, split_frames
 from sunkit_fibril.fibrils.training.loop import TrainingRun
 from sunkit_fibril.fibrils.training.patches import SIDE, fibrilnet_batch
@@ -44,6 +45,18 @@ def test_fine_tuning_without_labels_starts_from_the_shipped_skill(pairs, tmp_pat
     own, shipped = (sf.trace_fibrils(pairs[0][0], model=model) for model in (report.model, None))
     assert own.mask.meta["model"] != shipped.mask.meta["model"]
     assert len(own.catalog) > 0
+
+
+def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_path):
+    model, errors = read_model(None), []
+    model.network.angle_error_powers[0] += 1
+    for name in ("wrong", "refitted"):
+        write_model(tmp_path / name, model, overwrite=False)
+        errors.append(sf.trace_fibrils(pairs[0][0], model=tmp_path / name).points["orientation_error"])
+        refit_angle_error(model.network, 0, 2 * (name == "wrong"))
+    shipped = sf.trace_fibrils(pairs[0][0]).points["orientation_error"]
+    assert u.allclose(errors[0], np.e * shipped, rtol=1e-5)
+    assert 0.7 < np.median(errors[1] / shipped) < 1.4
 
 
 def test_a_tracing_is_its_own_label(tracing, tmp_path):
