@@ -35,7 +35,7 @@ class Curves:
     properties: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
-    def single(cls, points: NDArray[np.complex128], **fields: NDArray[Any]) -> "Curves":
+    def single(cls, points: NDArray[Any], **fields: NDArray[Any]) -> "Curves":
         """Return one curve."""
         return cls(points, starts_of(len(points)), fields)
 
@@ -141,7 +141,7 @@ class Curves:
         """Return a slice of a single curve."""
         return self.take(points, len(self.points[points]), [0])
 
-    def keep_points(self, kept: NDArray[np.bool_]) -> "Curves":
+    def keep_points(self, kept: Any) -> "Curves":
         """Return the curves without the other points. A curve that keeps none is dropped."""
         parents, sizes = np.unique(self.owners[kept], return_counts=True)
         return self.take(kept, sizes, parents)

@@ -26,4 +26,4 @@ def fit_powers(terms: Floats, misses: Floats) -> Floats:
     logarithms = np.log(np.maximum(misses, 1e-3))
     powers = np.linalg.lstsq(terms, logarithms, rcond=None)[0]
     powers[0] += np.quantile(logarithms - terms @ powers, 0.683)
-    return powers
+    return powers.astype(float)

@@ -48,7 +48,7 @@ def measure_widths(
     widths, contrasts = _measure(stretches, image, grid, bright)
 
     def at_points(values: Floats) -> Floats:
-        return resample(Curves(values + 0j, starts_of(counts)), sizes=curves.sizes).points.real
+        return resample(Curves(values.astype(complex), starts_of(counts)), sizes=curves.sizes).points.real
 
     if expected is None:
         point_width = at_points(np.where(np.isnan(widths), width[owners], widths))

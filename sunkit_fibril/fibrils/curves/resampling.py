@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sunkit_fibril._utils.curves import Curves, Indices, owners_and_ranks, starts_of
 
 
-def resample(curves: Curves, *, step: float | None = None, sizes: Indices | None = None) -> Curves:
+def resample(curves: Curves, *, step: float = 0, sizes: Indices | None = None) -> Curves:
     """
     Return the curves from end to end, with points about ``step`` apart or else with ``sizes`` points.
 
@@ -20,10 +20,10 @@ def resample(curves: Curves, *, step: float | None = None, sizes: Indices | None
         sizes = np.maximum(np.round(curves.lengths / step).astype(np.intp), 1) + 1
     if not len(curves):
         return curves
-    along = index if step is None else np.cumsum(np.abs(np.diff(curves.points, prepend=0)))
+    along = np.cumsum(np.abs(np.diff(curves.points, prepend=0))) if step else index
     owners, ranks = owners_and_ranks(sizes)
     wanted = along[first][owners] + ranks * ((along[last] - along[first]) / np.maximum(sizes - 1, 1))[owners]
-    places = (wanted if step is None else np.interp(wanted, along, index)).clip(first[owners], last[owners])
+    places = (np.interp(wanted, along, index) if step else wanted).clip(first[owners], last[owners])
     before = places.astype(np.intp)
     points, fields = interpolate(curves, before, np.ceil(places).astype(np.intp), places - before)
     return Curves(points, starts_of(sizes), fields, curves.properties)

@@ -10,7 +10,7 @@ Points = NDArray[np.complex128]
 
 
 def sample_across(
-    image: NDArray[np.floating], points: Points, steps: Points, offsets: ArrayLike, *, extend: bool = False
+    image: NDArray[np.floating], points: NDArray, steps: NDArray, offsets: ArrayLike, *, extend: bool = False
 ) -> NDArray[np.float64]:
     """
     Return the image at ``offsets`` times the step from each point, with one row a point.

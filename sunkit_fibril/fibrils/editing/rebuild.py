@@ -58,7 +58,7 @@ def on_grid(tracing: "FibrilTracing", grid: SkyGrid) -> "FibrilTracing":
     return tracing
 
 
-def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> NDArray[np.bool_]:
+def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> Any:
     """Tell which curves, in pixels, have an end near the frame's edge or near pixels that were not traced."""
     reach = round(CUT_PIXELS * working_pixel(tracing.grid) / tracing.grid.pixel_size)
     boxes = (

@@ -49,7 +49,7 @@ def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
     for index in range(count):
         rng = np.random.default_rng([seed, 4, index])
         layout, noise = ("sunspot", "canopy", "separate")[index % 3], rng.uniform(0.005, 0.05)
-        scene = simulate_fibrils(shape=(256, 256), layout=layout, noise=noise, rng=rng)
+        scene = simulate_fibrils(shape=(256, 256), layout=layout, noise=noise, rng=rng)  # type: ignore[arg-type]
         prepared = prepare_map(scene.image, polarity="dark")
         levels = make_pyramid(prepared.working.intensity, prepared.working.valid, 0)
         fitted = (network.calibration.cpu().numpy(), network.angle_error_powers.cpu().numpy())

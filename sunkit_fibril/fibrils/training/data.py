@@ -159,7 +159,8 @@ def _check_shape(shape: tuple[int, ...], prepared: Prepared, index: int) -> None
 
 
 def _on_working_grid(thin: NDArray[np.bool_], prepared: Prepared) -> NDArray[np.bool_]:
-    x, y = np.round(Curves.single(prepared.working.from_input(np.argwhere(thin) @ [1j, 1])).xy).astype(int).T
+    points = prepared.working.from_input(np.dot(np.argwhere(thin), [1j, 1]))
+    x, y = np.round([points.real, points.imag]).astype(int)
     lines = np.zeros(prepared.working.valid.shape, bool)
     lines.flat[np.ravel_multi_index((y, x), lines.shape, mode="clip")] = True
     return lines
