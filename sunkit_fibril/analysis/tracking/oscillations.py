@@ -1,8 +1,6 @@
 """The period, amplitude and phase speed of a fibril's transverse oscillation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -72,11 +70,6 @@ class Oscillation:
     phase_speed: u.Quantity
     #: Its error.
     phase_speed_error: u.Quantity
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(
-            (self.period, self.period_error, self.amplitude, self.amplitude_error, self.false_alarm, self.model)
-        )
 
 
 def fit_oscillation(tracks: FibrilTracks, track: int) -> Oscillation:

@@ -9,27 +9,30 @@ from astropy.time import Time
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.angles import doubled, undoubled
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril.analysis._points import group_means
 from sunkit_fibril.analysis.tracking.frames import kilometres_per_arcsec
-from sunkit_fibril.analysis.tracking.linking.linker import Sightings
+from sunkit_fibril.analysis.tracking.linking.linker import Alignment
 from sunkit_fibril.analysis.tracking.linking.lives import Life
-from sunkit_fibril.analysis.tracking.linking.slits import SLITS, Slits, errors_of, mean_offsets, seeing_offsets
+from sunkit_fibril.analysis.tracking.linking.seeing import seeing_offsets
+from sunkit_fibril.analysis.tracking.linking.slits import SLITS, cross_slits, mean_offsets, unit_error
+from sunkit_fibril.fibrils.curves.resampling import resample
 
 CATALOG_COLUMNS = ("label", "length", "width", "orientation", "cut_by_edge")
 # A shift that is fitted to n independent fibrils takes up 2 / n of their motion. Jitter must exceed that clearly.
 _CHANCE_SHARE = 3
 
 
-def frame_table(sightings: list[Sightings], when: Time, pointings: Positions) -> QTable:
+def frame_table(sightings: list[Curves], alignments: list[Alignment], when: Time, pointings: Positions) -> QTable:
     """Return a row for each frame."""
     return QTable(
         {
             "time": when,
-            "fibrils": [len(frame.tracks) for frame in sightings],
+            "fibrils": list(map(len, sightings)),
             "shift_west": pointings.real * u.arcsec,
             "shift_north": pointings.imag * u.arcsec,
-            "aligned": [frame.aligned for frame in sightings],
+            "aligned": [index == 0 or frame.anchor != index for index, frame in enumerate(alignments)],
         }
     )
 
@@ -37,21 +40,19 @@ def frame_table(sightings: list[Sightings], when: Time, pointings: Positions) ->
 class Motions:
     """The positions of all sightings in their slits, in order of track and then of time."""
 
-    def __init__(self, sightings: list[Sightings], slits: list[Slits]) -> None:
-        self._sightings = sightings
-        tracks = np.concatenate([frame.tracks for frame in sightings])
-        self._order = np.argsort(tracks, kind="stable")
-        self._rows = tracks[self._order] - 1
-        self._frames = np.repeat(np.arange(len(sightings)), [len(frame.tracks) for frame in sightings])[self._order]
-        parts: list[NDArray] = [np.vstack([np.empty((0, SLITS)), *(each[i] for each in slits)]) for i in range(4)]
-        self._places, self._normals, self._offsets, self._weights = parts
-        self._pointings = np.array([frame.pointing for frame in sightings])
+    def __init__(self, sightings: list[Curves], pointings: Positions) -> None:
+        lines, self._pointings = Curves.concatenate(sightings), pointings
+        self._order = np.argsort(lines.properties["track"], kind="stable")
+        self._lines = lines.select(self._order)
+        self._rows = self._lines.properties["track"] - 1
+        self._frames = np.repeat(np.arange(len(sightings)), list(map(len, sightings)))[self._order]
+        self._places, self._normals, self._offsets, self._weights = cross_slits(self._lines)
 
     def _relative_to(self, pointings: Positions) -> Floats:
         moved = (self._pointings - pointings)[self._frames, np.newaxis]
         return self._offsets + (moved * self._normals[self._rows].conj()).real
 
-    def unrest(self, pointings: Positions) -> float:
+    def summed_displacement(self, pointings: Positions) -> float:
         """Return how much the fibrils move, if the field has these errors of pointing."""
         offsets = self._relative_to(pointings)
         return float(np.nansum((offsets - offsets[np.searchsorted(self._rows, self._rows)]) ** 2))
@@ -63,7 +64,7 @@ class Motions:
             np.nansum(np.diff(self._relative_to(pointings), axis=0)[linked] ** 2)
             for pointings in (drift, self._pointings)
         )
-        return bool(left > corrected * (1 + _CHANCE_SHARE * len(self._sightings) / max(linked.sum(), 1)))
+        return bool(left > corrected * (1 + _CHANCE_SHARE * len(self._pointings) / max(linked.sum(), 1)))
 
     def slit_spacing(self) -> Floats:
         """Return the distance between the slits of each track."""
@@ -81,17 +82,16 @@ class Motions:
             valid = np.flatnonzero(np.isfinite(motion))
             start = motion[valid[np.minimum(np.searchsorted(rows[valid], rows), len(valid) - 1)]]
             motion, offsets = motion - start, offsets - start[:, np.newaxis]
-        errors = errors_of(offsets, self._weights, rows)
-        precision = np.nansum(errors**-2.0, axis=1) if np.all(errors != 0) else np.full(len(rows), np.inf)
+        error, weights = unit_error(offsets, self._weights, rows) * u.arcsec, np.nansum(self._weights, axis=1)
 
         table = QTable({"track": rows + 1, "frame": self._frames, "time": frames["time"][self._frames]})
         for name in CATALOG_COLUMNS:
             table[name] = np.concatenate([catalog[name] for catalog in catalogs])[self._order]
-        table["link_probability"] = np.concatenate([frame.probabilities for frame in self._sightings])[self._order]
+        table["link_probability"] = self._lines.properties["link_probability"]
         table["displacement"] = motion * u.arcsec
-        table["displacement_error"] = np.where(precision > 0, precision, np.nan) ** -0.5 * u.arcsec
-        table["slit_displacement"], table["slit_error"] = offsets * u.arcsec, errors * u.arcsec
-        paths = np.concatenate([frame.paths for frame in self._sightings])[self._order]
+        table["displacement_error"] = error / np.sqrt(np.where(weights > 0, weights, np.nan))
+        table["slit_displacement"], table["slit_error"] = offsets * u.arcsec, error / np.sqrt(self._weights)
+        paths = resample(self._lines, sizes=np.full(len(rows), SLITS)).points.reshape(-1, SLITS)
         paths += (self._pointings - pointings)[self._frames, np.newaxis]
         table["path_west"], table["path_north"] = paths.real * u.arcsec, paths.imag * u.arcsec
         return table

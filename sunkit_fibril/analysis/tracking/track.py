@@ -102,34 +102,33 @@ def track_fibrils(
     )
     resolution = max(TRAINING_SCALE, *(grid.pixel_size for grid in grids))
 
-    linker, sightings, catalogs, fields = Linker(limits, resolution), [], [], []
+    linker, catalogs, fields = Linker(limits, resolution), [], []
     with progress_bar(len(frames), "Tracking", unit="frame") as bar:
         for index, frame in enumerate(frames):
             tracing = frame if isinstance(frame, FibrilTracing) else trace_fibrils(frame, **options)
             view = FrameView(tracing, grids[0], resolution)
-            fields.append([as_points(view.image.mesh).min(axis=0), as_points(view.image.mesh).max(axis=0)])
+            fields.append([as_points(view.mesh).min(axis=0), as_points(view.mesh).max(axis=0)])
             if np.any(np.max(fields[-2:], axis=0)[0] > np.min(fields[-2:], axis=0)[1]):
                 raise ValueError(
                     f"Frames {index - 1} and {index} do not overlap on the Sun; check their pointing and dates."
                 )
-            sightings.append(linker.add(view, seconds[index]))
+            linker.add(view, seconds[index])
             order = np.argsort(tracing.catalog["label"])
             catalogs.append({name: tracing.catalog[name][order] for name in CATALOG_COLUMNS})
             bar.update()
 
-    slits, lives = linker.finish()
-    motions = Motions(sightings, slits)
-    pointings = np.array([frame.pointing for frame in sightings])
-    references = [frame.reference for frame in sightings[1:] if frame.aligned]
+    pointings = np.array([frame.pointing for frame in linker.alignments])
+    motions = Motions(linker.sightings, pointings)
+    references = [frame.reference for index, frame in enumerate(linker.alignments) if frame.anchor != index]
     corrected = 2 * references.count(None) < len(references)
     if not corrected:
         # Either the headers are right, or the telescope follows the solar rotation and they do not say so.
         middles = np.mean(fields, axis=1) @ [1, 1j]
-        pointings = min(0 * middles, middles - middles[0], key=motions.unrest)
+        pointings = min(0 * middles, middles - middles[0], key=motions.summed_displacement)
     elif 2 * references.count("background") < len(references):
         drift = np.polyfit(seconds, pointings, 1)[0] * seconds
         pointings = pointings if motions.shows_jitter(drift) else drift
-    frame_rows = frame_table(sightings, when, pointings)
+    frame_rows = frame_table(linker.sightings, linker.alignments, when, pointings)
     sighting_rows = motions.table(catalogs, frame_rows, pointings, resolution if corrected else None)
-    catalog = track_table(sighting_rows, frame_rows, grids[0], lives, motions.slit_spacing())
+    catalog = track_table(sighting_rows, frame_rows, grids[0], linker.lives.finish(), motions.slit_spacing())
     return FibrilTracks(catalog, sighting_rows, frame_rows, grids[0], limits._asdict() | {"corrected": corrected})

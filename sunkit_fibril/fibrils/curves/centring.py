@@ -36,10 +36,13 @@ def centre_on_crest(pixels: Curves, probability: NDArray[np.float32]) -> Curves:
     return pixels.with_points(centres).with_fields(along=along - along[pixels.starts[owners]], weight=weight)
 
 
-def centre_on_valley(curves: Curves, image: NDArray[np.float32], width: NDArray[np.float64]) -> Curves:
+def centre_on_valley(
+    curves: Curves, image: NDArray[np.float32], width: NDArray[np.float64], *, reach: float = _LARGEST_SHIFT
+) -> Curves:
     """
     Move each point, which has a ``weight`` and is near the floor of a valley with this FWHM, onto that floor.
 
+    Offsets of over ``reach`` Gaussian sigmas are mostly ignored.
     The field ``misfit`` tells how far the profile around each point departs from a Gaussian, as a share of its depth.
     """
     curves = curves.with_fields(along=curves.along)
@@ -50,7 +53,7 @@ def centre_on_valley(curves: Curves, image: NDArray[np.float32], width: NDArray[
     depth, shift = fitted.T[:2]
     offset = sigma * shift / np.maximum(depth, 1e-6)
     # A large offset comes from a neighbour, a crossing or missing data, which the network has already allowed for.
-    share = _IMAGE_SHARE / (1 + (offset / np.maximum(_LARGEST_SHIFT * sigma, 0.6)) ** 4)
+    share = _IMAGE_SHARE / (1 + (offset / np.maximum(reach * sigma, 0.6)) ** 4)
     misfit = (profile - fitted @ _TERMS).std(axis=1) / np.maximum(curves.mean(depth), 1e-6)[curves.owners]
     centred = curves.with_points(curves.points + normal * offset * share)
     return centred.with_fields(misfit=np.sqrt(curves.smooth(misfit**2, _MISFIT_REACH)))

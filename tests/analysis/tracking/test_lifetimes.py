@@ -70,9 +70,9 @@ def test_tracks_of_version_1_have_no_durations():
 def test_a_fibril_that_fades_slowly_is_followed_far_beyond_its_track():
     y, x = np.indices((40, 90))
     profile, frames = np.exp(-0.5 * ((y - 20) / 2) ** 2) * (np.abs(x - 45) < 30), np.arange(33)
-    ground = 1 + 0.05 * np.sin(x / 1.5)
+    ground = 1 + 0.05 * np.sin(x / 1.5) + np.random.default_rng(0).normal(0, 0.002, (len(frames), *x.shape))
     depths = 0.3 * np.exp(-np.log(2) * ((frames - 16) / 9) ** 2)
-    maps = [sf.make_map(ground - depth * profile, scale=0.1 * u.arcsec / u.pix) for depth in depths]
+    maps = [sf.make_map(image, scale=0.1 * u.arcsec / u.pix) for image in ground - depths[:, None, None] * profile]
     empty = sf.trace_fibrils(maps[16], method="threshold")[[]]
     traced = empty.add(empty.grid.pixel_to_world([17, 73], [20, 20]))
     tracings = [replace(traced if abs(frame - 16) < 2 else empty, image=maps[frame]) for frame in frames]

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril.analysis import track_fibrils
-from sunkit_fibril.analysis.tracking.linking.slits import seeing_offsets
+from sunkit_fibril.analysis.tracking.linking.seeing import seeing_offsets
 
 PIXEL = u.arcsec / u.pix
 

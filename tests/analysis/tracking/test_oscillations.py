@@ -37,8 +37,7 @@ def test_a_running_wave_is_measured_from_images(tracks):
     assert u.allclose(wave.amplitude, 0.1 * u.arcsec, rtol=0.2)
     assert u.allclose(wave.velocity_amplitude, 2 * np.pi * 72.5 / 160 * u.km / u.s, rtol=0.2)
     assert u.allclose(abs(wave.phase_speed), 40 * u.km / u.s, rtol=0.2)
-    period, _, amplitude, _, false_alarm, model = wave
-    assert (period, amplitude, false_alarm, len(model)) == (wave.period, wave.amplitude, wave.false_alarm, FRAMES)
+    assert len(wave.model) == FRAMES
 
 
 def test_random_walks_seldom_raise_an_alarm():

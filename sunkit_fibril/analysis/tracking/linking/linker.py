@@ -3,140 +3,100 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sunkit_fibril._world.grid import Floats, Positions
-from sunkit_fibril.analysis._points import group_means
-from sunkit_fibril.analysis.tracking.linking.lives import Life, Lives, Moment
-from sunkit_fibril.analysis.tracking.linking.matching import Limits, Side, match
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.analysis.tracking.linking.lives import Lives, Moment
+from sunkit_fibril.analysis.tracking.linking.matching import Limits, find_pairs, link_probabilities
 from sunkit_fibril.analysis.tracking.linking.registration import FEWEST_FIBRILS, background_shift, find_shift
-from sunkit_fibril.analysis.tracking.linking.slits import SLITS, Slits, cross_slits
 from sunkit_fibril.analysis.tracking.linking.views import FrameView
 
-Reference = Literal["background", "fibrils", None]
 
+class Alignment(NamedTuple):
+    """How a frame lies against the first."""
 
-class Sightings(NamedTuple):
-    """The fibrils of one frame, in order of label."""
-
-    #: The shift that lines its fibrils up with those of the first frame, and whether it could be measured.
+    #: The shift that lines its fibrils up with those of the first frame.
     shift: complex
-    aligned: bool
     #: The error of pointing, and what it was measured on. Only the background leaves out the fibrils' shared motion.
     pointing: complex
-    reference: Reference
-    tracks: NDArray[np.int64]
-    #: That of the link to the track's last sighting.
-    probabilities: Floats
-    #: `SLITS` points of each fibril, running the same way as in the track's earlier frames.
-    paths: Positions
+    reference: Literal["background", "fibrils", None]
+    #: The first of the frames that it is aligned with. A link to any other frame would be chance.
+    anchor: int
 
 
 class _Recent(NamedTuple):
     """A frame that later fibrils may still link to."""
 
     time: float
-    #: Frames of different runs could not be aligned, so any link between them would be chance.
-    run: int
     view: FrameView
-    sightings: Sightings
-    #: Which fibrils run against their track, and which are the latest sighting of it.
-    backwards: NDArray[np.bool_]
-    open: NDArray[np.bool_]
+    alignment: Alignment
 
 
 class Linker:
-    """Takes frames in order, and keeps only the last few."""
+    """Takes frames in order, and keeps the images of only a few."""
 
     def __init__(self, limits: Limits, resolution: float) -> None:
         self._limits, self._resolution = limits, resolution
         self._recent: list[_Recent] = []
-        # The points of a track's sightings, with their weights, are kept until no later fibril can link to it.
-        self._open: dict[int, list[tuple[Positions, Floats]]] = {}
-        self._closed: dict[int, Slits] = {}
-        self._lives = Lives()
-        self._last_run = self._frames = 0
+        self._last_track = 0
+        self.alignments: list[Alignment] = []
+        #: The fibrils of each frame, free of its error of pointing. Those of a ``track`` all run the same way.
+        self.sightings: list[Curves] = []
+        self.lives = Lives()
 
-    def add(self, view: FrameView, time: float) -> Sightings:
+    def add(self, view: FrameView, time: float) -> None:
         """Link the fibrils of the next frame to those seen before."""
-        run, shift, pointing, reference = self._align(view)
-        aligned = run is not None
-        if run is None:
-            run = self._last_run = self._last_run + 1
-        while self._recent and time - self._recent[-1].time > self._limits.max_gap:
-            self._close(self._recent.pop())
-        recent = [frame for frame in self._recent if frame.run == run]
+        alignment = self._align(view)
+        self._recent = [frame for frame in self._recent if time - frame.time <= self._limits.max_gap]
+        curves = view.curves
+        backwards = np.angle(curves.mean(curves["step"])) % (2 * np.pi) >= np.pi
+        tracks, probabilities = np.zeros(len(curves), np.int64), np.full(len(curves), np.nan)
+        for frame in self._recent:
+            if frame.alignment.anchor != alignment.anchor:
+                continue
+            free, known = np.flatnonzero(tracks == 0), frame.view.curves.properties
+            later, earlier = curves.select(free), frame.view.curves.select(known["latest"])
+            pairs = find_pairs(later, earlier, self._limits, self._resolution)
+            chances = link_probabilities(pairs, later, earlier)
+            rows, earlier_rows = free[pairs.later], np.flatnonzero(known["latest"])[pairs.earlier]
+            for pair in np.argsort(-chances, kind="stable"):
+                row, last = rows[pair], earlier_rows[pair]
+                if chances[pair] >= self._limits.min_probability and not tracks[row] and known["latest"][last]:
+                    known["latest"][last] = False
+                    tracks[row], probabilities[row] = known["track"][last], chances[pair]
+                    backwards[row] = pairs.opposed[pair] != known["backwards"][last]
 
-        curves = view.curves.moved(-shift)
-        backwards = np.angle(group_means(curves.rows, curves.steps, view.count)) % (2 * np.pi) >= np.pi
-        tracks, probabilities = np.zeros(view.count, np.int64), np.full(view.count, np.nan)
-        for frame in recent:
-            earlier = frame.view.curves.part(frame.open[frame.view.curves.rows]).moved(-frame.sightings.shift)
-            free = Side(view, curves.part(tracks[curves.rows] == 0))
-            pairs, chances = match(free, Side(frame.view, earlier), self._limits, self._resolution)
-            for pair in np.argsort(-chances, kind="stable")[
-                : np.count_nonzero(chances >= self._limits.min_probability)
-            ]:
-                row, last = pairs.rows[pair], pairs.earlier[pair]
-                if not tracks[row] and frame.open[last]:
-                    frame.open[last] = False
-                    tracks[row], probabilities[row] = frame.sightings.tracks[last], chances[pair]
-                    backwards[row] = pairs.opposed[pair] != frame.backwards[last]
+        new = tracks == 0
+        tracks[new] = self._last_track + 1 + np.arange(new.sum())
+        self._last_track += new.sum()
+        view.curves = curves.with_properties(track=tracks, backwards=backwards, latest=True)
+        self.lives.add(view, Moment(len(self.alignments), time, alignment.anchor))
+        self._recent.insert(0, _Recent(time, view, alignment))
 
-        new, numbered = tracks == 0, len(self._open) + len(self._closed)
-        tracks[new] = numbered + 1 + np.arange(new.sum())
-        self._lives.add(view, Moment(self._frames, time, run, shift), tracks)
-        self._frames += 1
+        index, ends = np.arange(len(curves.points)), curves.starts[:-1] + curves.starts[1:] - 1
+        order = np.where(backwards[curves.owners], ends[curves.owners] - index, index)
+        points = curves.points[order] + alignment.shift - alignment.pointing
+        line = Curves(points, curves.starts, {"weight": curves["weight"][order]})
+        self.sightings.append(line.with_properties(track=tracks, link_probability=probabilities))
+        self.alignments.append(alignment)
 
-        places, bounds = view.curves.positions - pointing, np.searchsorted(curves.rows, np.arange(view.count + 1))
-        for row, number in enumerate(tracks):
-            points, way = slice(*bounds[row : row + 2]), -1 if backwards[row] else 1
-            line = places[points][::way].copy(), view.weights[points][::way].copy()
-            self._open.setdefault(int(number), []).append(line)
-        sightings = Sightings(
-            shift, aligned, pointing, reference, tracks, probabilities, _paths(places, bounds, backwards)
-        )
-        self._recent.insert(0, _Recent(time, run, view, sightings, backwards, np.ones(view.count, bool)))
-        return sightings
-
-    def finish(self) -> tuple[list[Slits], list[Life]]:
-        """Return the motion and the life of every track, in order of number."""
-        while self._recent:
-            self._close(self._recent.pop())
-        return [self._closed[number] for number in sorted(self._closed)], self._lives.finish()
-
-    def _close(self, frame: _Recent) -> None:
-        for number in frame.sightings.tracks[frame.open]:
-            self._closed[number] = cross_slits(self._open.pop(number))
-
-    def _align(self, view: FrameView) -> tuple[int | None, complex, complex, Reference]:
-        """Register a frame on the latest one that is like it. Returns that one's run, and the fields of `Sightings`."""
+    def _align(self, view: FrameView) -> Alignment:
+        """Register a frame on the latest one that is like it, and remove its shift."""
         limits = self._limits
         if not self._recent or limits.max_shift == 0:
-            return 0, 0j, 0j, None
-        last = self._recent[0].sightings
-        for frame in self._recent:
-            earlier = frame.sightings
-            start = last.shift - earlier.shift
-            moved = view.curves.moved(-start)
-            step = start + find_shift(
-                moved, frame.view.curves, limits.max_shift, limits.max_distance / 2, limits.max_angle
-            )
+            return Alignment(0j, 0j, None, 0)
+        last = self.alignments[-1]
+        view.remove_shift(last.shift)
+        for _, other, earlier in self._recent:
+            step = find_shift(view.curves, other.curves, limits.max_shift, limits.max_distance / 2, limits.max_angle)
             if np.isnan(step):
                 continue
-            pointing = background_shift(view, frame.view, step, self._resolution)
-            reference: Reference = "background"
-            if np.isnan(pointing):
-                reference = "fibrils" if min(view.count, frame.view.count) >= FEWEST_FIBRILS else None
-                # A few fibrils say nothing of the pointing, but can stand in for a background that fails once.
-                pointing = step if reference or earlier.reference else 0j
-            return frame.run, earlier.shift + step, earlier.pointing + pointing, reference
-        return None, last.shift, last.pointing, None
-
-
-def _paths(positions: Positions, bounds: NDArray[np.intp], backwards: NDArray[np.bool_]) -> Positions:
-    if len(positions) == 0:
-        return np.empty((0, SLITS), complex)
-    first, last = bounds[:-1], bounds[1:] - 1
-    places = np.linspace(np.where(backwards, last, first), np.where(backwards, first, last), SLITS, axis=1)
-    return np.interp(places, np.arange(len(positions)), positions)
+            view.remove_shift(step)
+            shift, background = last.shift + step, background_shift(view, other, self._resolution)
+            pointing = earlier.pointing + shift - earlier.shift
+            if np.isfinite(background):
+                return Alignment(shift, pointing + background, "background", earlier.anchor)
+            if min(len(view.curves), len(other.curves)) >= FEWEST_FIBRILS:
+                return Alignment(shift, pointing, "fibrils", earlier.anchor)
+            # A few fibrils say nothing of the pointing, but can stand in for a background that fails once.
+            return Alignment(shift, pointing if earlier.reference else earlier.pointing, None, earlier.anchor)
+        return Alignment(last.shift, last.pointing, None, len(self.alignments))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sunkit_fibril.analysis.tracking.linking.views import FrameImage, FrameView, Templates
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.analysis.tracking.linking.views import FrameView
 
 # A fibril is looked for in up to this many frames before and after its track. A short reach would see only the births
 # of fibrils that change quickly, and so make the lifetime depend on the cadence.
@@ -64,12 +64,11 @@ def _fading(samples: list[_Sample], level: float) -> tuple[float, bool]:
 
 
 class Moment(NamedTuple):
-    """A frame's number and time, the run of aligned frames that it is in, and its shift from the first frame."""
+    """A frame's number and time, and the first of the frames that it is aligned with."""
 
-    frame: int
+    number: int
     time: float
-    run: int
-    shift: complex
+    anchor: int
 
 
 class Lives:
@@ -77,39 +76,37 @@ class Lives:
 
     def __init__(self) -> None:
         self._curves: dict[int, _LightCurve] = defaultdict(_LightCurve)
-        self._past: list[tuple[Moment, FrameImage]] = []
-        self._sought: list[tuple[Moment, Templates]] = []
+        self._past: list[tuple[Moment, FrameView]] = []
+        self._sought: list[tuple[Moment, Curves]] = []
 
-    def add(self, view: FrameView, moment: Moment, tracks: NDArray[np.int64]) -> None:
-        """Note the depths of the fibrils of a frame, which belong to these ``tracks``, and of those that it lacks."""
-        templates = view.templates(tracks)
-        new = templates.of([track for track in tracks if track not in self._curves])
+    def add(self, view: FrameView, now: Moment) -> None:
+        """Note the depths of the fibrils of a frame, which have their ``track``, and of those that it lacks."""
+        tracks = view.curves.properties["track"]
+        new = view.curves.select(np.array([track not in self._curves for track in tracks], bool))
         for past, image in self._past:
-            new = self._look(new, moment, image, past, "before")
-        for track, depth in zip(tracks, view.depths, strict=True):
-            self._curves[track].during.append(_Sample(moment.time, depth))
+            new = self._look(new, now, image, past, "before")
+        for track, depth in zip(tracks, view.curves.properties["depth"], strict=True):
+            self._curves[track].during.append(_Sample(now.time, depth))
             self._curves[track].after.clear()
 
-        missed = [(seen, each.of(np.setdiff1d(each.tracks, tracks))) for seen, each in self._sought]
-        missed = [(seen, self._look(each, seen, view.image, moment, "after")) for seen, each in missed]
-        self._sought = [
-            (seen, each) for seen, each in missed if len(each.tracks) and moment.frame - seen.frame < _REACH
-        ]
-        self._sought.append((moment, templates))
-        self._past = [(moment, view.image), *(each for each in self._past if _is_kept(each[0].frame, moment.frame + 1))]
+        missed = [(seen, each.select(~np.isin(each.properties["track"], tracks))) for seen, each in self._sought]
+        missed = [(seen, self._look(each, seen, view, now, "after")) for seen, each in missed]
+        self._sought = [(seen, each) for seen, each in missed if len(each) and now.number - seen.number < _REACH]
+        self._sought.append((now, view.curves))
+        self._past = [(now, view), *(each for each in self._past if _is_kept(each[0].number, now.number + 1))]
 
     def finish(self) -> list[Life]:
         """Return the life of every track, in order of number."""
         return [self._curves[track].life() for track in sorted(self._curves)]
 
-    def _look(self, templates: Templates, seen: Moment, image: FrameImage, moment: Moment, side: str) -> Templates:
+    def _look(self, fibrils: Curves, seen: Moment, view: FrameView, frame: Moment, side: str) -> Curves:
         """Note the depths of fibrils in another image, and return those that must be followed further."""
-        if moment.run != seen.run or not len(templates.tracks):
-            return templates
-        tracks, depths, taken = image.measure(templates, moment.shift - seen.shift)
-        for track, *found in zip(tracks, depths.tolist(), taken.tolist(), strict=True):
-            getattr(self._curves[track], side).append(_Sample(moment.time, *found))
-        return templates.of(tracks[(depths > 0) & ~taken])
+        if frame.anchor != seen.anchor or not len(fibrils):
+            return fibrils
+        depths, taken = view.depths_of(fibrils), fibrils.mean(view.on_fibrils(fibrils.points, 0.5) * 1) > 0.5
+        for track, *found in zip(fibrils.properties["track"], depths.tolist(), taken.tolist(), strict=True):
+            getattr(self._curves[track], side).append(_Sample(frame.time, *found))
+        return fibrils.select((depths > 0) & ~taken)
 
 
 def _is_kept(frame: int, now: int) -> bool:

@@ -1,29 +1,23 @@
 """Pairs of fibrils that could be one, and the probability that they are."""
 
+import json
+from pathlib import Path
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy.spatial import KDTree
 
-from sunkit_fibril._world.grid import Floats, Positions
-from sunkit_fibril.analysis._points import group_means
-from sunkit_fibril.analysis.tracking.linking.registration import shared_motion
-from sunkit_fibril.analysis.tracking.linking.ridges import Plane
-from sunkit_fibril.analysis.tracking.linking.views import FrameView, SkyCurves
+from sunkit_fibril._utils.curves import Curves, Indices
+from sunkit_fibril._world.grid import Floats
 
-# Chance pairs are made by moving each fibril sideways by these multiples of the greatest distance of a link.
-_DECOYS = (-3.4, -2.2, 2.2, 3.4)
-# The log of true pairs over chance pairs is linear in the `_evidence`. These weights are the starting point, from
-# simulations and GST frames, and each pair of frames moves them by as much as its own pairs justify.
-_WEIGHTS = np.array([0.5, 1.2, 1.4, 1.1, 1.1, 1.4])
-_LEEWAY = np.array([2.0, 0.4, 0.4, 0.4, 0.4, 0.4])
-_MOST_PERSISTING = 0.9
-# New fibrils tend to appear where old ones were. In GST frames ten minutes apart, up to this share of the fibrils has
-# a partner beyond chance, and these weights of the `_evidence` tell the partners of neighbouring frames from those.
-_RECURRING, _LEAST_PERSISTING = 0.3, 0.02
-_SAME_OR_SUCCESSOR = np.array([-0.3, 0.35, 0.0, 0.45, 0.6, 0.9])
+#: The weighted sum of a pair's evidence is the log likelihood ratio of one fibril to two.
+#: ``python -m benchmarks.link_weights`` fits the weights, and writes this file.
+WEIGHTS_FILE = Path(__file__).parents[3] / "data" / "weights" / "links.json"
+EVIDENCE = ("constant", "offset", "correlation", "profile")
+_WEIGHTS = np.array([json.loads(WEIGHTS_FILE.read_text("utf-8"))[name] for name in EVIDENCE])
+# New fibrils tend to appear where old ones were, so even unrelated frames seem to share up to this many of theirs.
+_RECURRING = 0.1
 
 
 class Limits(NamedTuple):
@@ -40,203 +34,82 @@ class Limits(NamedTuple):
 class Pairs(NamedTuple):
     """Fibrils of two frames that lie side by side."""
 
-    rows: NDArray[np.intp]
-    earlier: NDArray[np.intp]
-    #: The length over which they do, and its middle.
-    overlap: Floats
-    middle: Positions
-    #: The mean normal of the earlier fibril, and the mean offset along it.
-    normal: Positions
-    offset: Floats
-    #: The standard deviation of the offsets.
-    scatter: Floats
+    later: Indices
+    earlier: Indices
     #: Whether the two run in opposite directions.
     opposed: NDArray[np.bool_]
-    #: The correlation of the images along them, once the mean profile across each is taken off.
-    detail: Floats
-    #: The difference of those mean profiles, as a share of their power.
-    unlike: Floats
-
-    def part(self, index: NDArray) -> "Pairs":
-        """Return some of the pairs."""
-        return Pairs(*(values[index] for values in self))
+    #: A column for each name in `EVIDENCE`. All are higher for two sightings of one fibril than for two fibrils.
+    evidence: Floats
 
 
-class Side(NamedTuple):
-    """A frame, and those of its fibrils that are free to link, with the pointing shift taken off."""
+def side_by_side(curves: Curves, other: Curves, max_distance: float, max_angle: float) -> tuple[Curves, Curves]:
+    """
+    Return the stretches of ``curves`` and of ``other`` that are near and parallel, as pairs with matching points.
 
-    view: FrameView
-    curves: SkyCurves
+    The property ``row`` is the curve that each comes from, and the first has the ``offset`` of each point.
+    """
+    reach = np.hypot(max_distance, 0.55 * np.abs(other["step"]).max(initial=0))
+    trees = [KDTree(each.xy, balanced_tree=False) for each in (curves, other)]
+    near = trees[0].sparse_distance_matrix(trees[1], reach, output_type="ndarray")
+    mine, theirs = near["i"], near["j"]
+    steps = other["step"][theirs]
+    apart = (curves.points[mine] - other.points[theirs]) * np.exp(-1j * np.angle(other["step"]))[theirs]
+    beside = np.flatnonzero((np.abs(apart.real) <= 0.55 * np.abs(steps)) & (np.abs(apart.imag) <= max_distance))
+    turn = curves["step"][mine[beside]] * steps[beside].conj()
+    beside = beside[np.abs(turn.real) > np.cos(max_angle) * np.abs(turn)]
+    # A point counts once for each curve that it is beside.
+    beside = beside[np.unique(other.owners[theirs[beside]] * len(curves.points) + mine[beside], return_index=True)[1]]
+    mine, theirs = mine[beside], theirs[beside]
+    pairs, sizes = np.unique(other.owners[theirs] * len(curves) + curves.owners[mine], return_counts=True)
+    their_rows, rows = np.divmod(pairs, len(curves))
+    return (
+        curves.take(mine, sizes, rows).with_fields(offset=apart.imag[beside]).with_properties(row=rows),
+        other.take(theirs, sizes, their_rows).with_properties(row=their_rows),
+    )
 
 
-def match(later: Side, earlier: Side, limits: Limits, resolution: float) -> tuple[Pairs, Floats]:
-    """Return the possible links, and the probability of each. Those of one fibril add up to 1 at most."""
-    pairs = _pairs(later.curves, later.view, earlier, limits)
-    if not len(pairs.rows):
-        return pairs, np.empty(0)
-    chords = group_means(later.curves.rows, later.curves.steps, later.view.count)[later.curves.rows]
-    sideways = 1j * np.exp(1j * np.angle(chords)) * limits.max_distance
-    decoys = [_pairs(later.curves.moved(step * sideways), later.view, earlier, limits) for step in _DECOYS]
-    chance = np.concatenate([_evidence(each, later.view, earlier.view, resolution) for each in decoys])
-    counts = [len(np.unique(side.curves.rows)) for side in (later, earlier)]
+def find_pairs(later: Curves, earlier: Curves, limits: Limits, resolution: float) -> Pairs:
+    """Return the fibrils of two `FrameView` objects that are within the ``limits`` of each other."""
+    mine, theirs = side_by_side(later, earlier, limits.max_distance, limits.max_angle)
+    shorter = np.minimum(mine.properties["length"], theirs.properties["length"])
+    overlap = np.minimum(mine.mean(np.abs(mine["step"])) * mine.sizes, shorter)
+    width, elements = np.sqrt(mine.properties["width"] * theirs.properties["width"]), overlap / resolution
+    opposed = mine.mean((mine["step"] * theirs["step"].conj()).real) < 0
 
-    def probabilities(pairs: Pairs) -> Floats:
-        evidence = _evidence(pairs, later.view, earlier.view, resolution)
-        return _one_to_one(pairs, np.exp(evidence @ _fit_weights(evidence, chance)), counts)
+    # The images along the two are compared without the mean profile across each, which all fibrils have in common.
+    turned = np.where(opposed[mine.owners, None], mine["profile"][:, ::-1], mine["profile"])
+    valid = np.isfinite(turned + theirs["profile"]).all(axis=1)
+    profiles = np.where(valid[:, None], [turned, theirs["profile"]], 0)
+    means = np.add.reduceat(profiles, mine.starts[:-1], axis=1) / np.bincount(mine.owners, valid).clip(1)[:, None]
+    a, b = (profiles - means[:, mine.owners]) * valid[:, None]
+    product, power, their_power = (mine.mean(np.einsum("ij,ij->i", *factors)) for factors in ((a, b), (a, a), (b, b)))
+    correlation = product / np.sqrt(power * their_power + 1e-9)
+    means -= means.mean(axis=2, keepdims=True)
+    unlike = ((means[0] - means[1]) ** 2).sum(axis=1) / ((means**2).sum(axis=(0, 2)) + 1e-9)
+    # This levels off, because a few fibrils move much faster than the rest.
+    nearness = 1 / (1 + (mine.mean(mine["offset"]) / (0.5 * width)) ** 2)
+    detail = (np.arctanh(0.98 * correlation) - 0.3) * np.minimum(elements / 10, 9) ** 0.5
+    evidence = np.column_stack([np.ones(len(width)), nearness, detail, -np.log(0.15 + unlike / 0.15)])
+    kept = overlap >= limits.min_overlap * shorter
+    return Pairs(mine.properties["row"][kept], theirs.properties["row"][kept], opposed[kept], evidence[kept])
 
-    # The seeing moves neighbours alike, so each pair is judged again by how it departs from the likely pairs round it.
-    seeing = shared_motion(pairs.middle, pairs.normal, pairs.offset, probabilities(pairs) ** 2, pairs.rows, resolution)
-    pairs = pairs._replace(offset=pairs.offset - seeing)
-    partners = probabilities(pairs)
 
-    # The fewer partners the frames have beyond those that recur, the more alike two must be to count as one fibril.
-    free = np.sqrt(np.prod(counts, dtype=float))
-    recurring = _RECURRING * free / np.sqrt(later.view.count * earlier.view.count)
+def link_probabilities(pairs: Pairs, later: Curves, earlier: Curves) -> Floats:
+    """Return the probability that each pair is one fibril. Those of one fibril add up to 1 at most."""
+    ratios, lengths = (
+        np.exp(pairs.evidence @ _WEIGHTS),
+        (later.properties["length"], earlier.properties["length"]),
+    )
     # Fibrils count by length, or a few scraps of noise would cast doubt on a long fibril that has not changed.
-    shared = partners @ np.sqrt(later.view.lengths[pairs.rows] * earlier.view.lengths[pairs.earlier])
-    shared /= np.sqrt(np.abs(later.curves.steps).sum() * np.abs(earlier.curves.steps).sum())
-    persisting = np.clip((shared - recurring) / (1 - recurring + 1e-9), 0, 0.999)
-    likeness = _evidence(pairs, later.view, earlier.view, resolution) @ _SAME_OR_SUCCESSOR
-    # Recurrence is commoner in some fields, so unless nearly all last, partners must look like the same fibrils.
-    same = 0.5
-    for _ in range(10):
-        same = np.average(special.expit(likeness + special.logit(same)), weights=partners + 1e-12)
-    persisting = max(persisting * max(same, persisting**2), _LEAST_PERSISTING)
-    return pairs, partners * special.expit(likeness + special.logit(persisting) - np.log(recurring))
-
-
-def _evidence(pairs: Pairs, later: FrameView, earlier: FrameView, resolution: float) -> Floats:
-    """Return a row for each pair, of numbers that are higher for true pairs and near 0 for doubtful ones."""
-    lengths = later.lengths[pairs.rows], earlier.lengths[pairs.earlier]
-    width = np.sqrt(later.widths[pairs.rows] * earlier.widths[pairs.earlier])
-    overlap = np.minimum(pairs.overlap, np.minimum(*lengths))
-    points = overlap / resolution
-    return np.column_stack(
-        [
-            np.ones(len(width)),
-            np.log(2 * overlap / (sum(lengths) - overlap)),
-            1 - np.log1p((pairs.offset / (0.3 * width)) ** 2),
-            -np.log(0.25 + pairs.scatter / (0.2 * width) * (40 / points) ** 0.5),
-            (np.arctanh(0.98 * pairs.detail) - 0.3) * np.minimum(points / 10, 9) ** 0.5,
-            -np.log(0.15 + pairs.unlike / 0.15),
-        ]
-    )
-
-
-def _fit_weights(real: Floats, chance: Floats) -> Floats:
-    """Fit the excess of the real pairs over those of chance, of which there are as many sets as decoys."""
-    both, is_real = np.concatenate([real, chance]), np.arange(len(real) + len(chance)) < len(real)
-
-    def cost(steps: Floats) -> tuple[float, Floats]:
-        excess = both @ (_WEIGHTS + _LEEWAY * steps)
-        odds = np.logaddexp(0, excess) - np.log(len(_DECOYS))
-        slope = ((special.expit(odds) - is_real) * special.expit(excess)) @ both
-        return np.logaddexp(0, odds).sum() - odds[is_real].sum() + steps @ steps / 2, slope * _LEEWAY + steps
-
-    bounds = [(None, None), *((low, None) for low in -_WEIGHTS[1:] / _LEEWAY[1:])]
-    steps = optimize.minimize(cost, np.zeros(len(_WEIGHTS)), jac=True, bounds=bounds, options={"ftol": 1e-5}).x
-    return _WEIGHTS + _LEEWAY * steps
-
-
-def _one_to_one(pairs: Pairs, excess: Floats, counts: list[int]) -> Floats:
-    """Share each fibril among its rival pairs, by belief propagation."""
-    share, claims = np.zeros(len(excess)), np.ones(len(excess))
+    shares = np.sqrt(lengths[0][pairs.later] * lengths[1][pairs.earlier] / (lengths[0].sum() * lengths[1].sum()))
+    persisting, claims = 0.5, np.ones(len(ratios))
+    # Belief propagation shares each fibril among its rival pairs, while the share of fibrils that persist is estimated.
     for _ in range(20):
-        # The more fibrils persist, the less likely it is that one vanished just where another appeared.
-        odds = excess / np.prod([1 - min(share.sum() / count, _MOST_PERSISTING) for count in counts])
+        # Without the link, one fibril has vanished and another has appeared.
+        odds = ratios * persisting / (1 - persisting) ** 2
         bids = odds * claims
-        totals = 1 + np.bincount(pairs.rows, bids)[pairs.rows]
-        share, offers = bids / totals, odds / np.maximum(totals - bids, 1)
+        totals = 1 + np.bincount(pairs.later, bids)[pairs.later]
+        probabilities, offers = bids / totals, odds / np.maximum(totals - bids, 1)
         claims = 1 / np.maximum(1 + np.bincount(pairs.earlier, offers)[pairs.earlier] - offers, 1)
-    return share
-
-
-def _pairs(curves: SkyCurves, view: FrameView, earlier: Side, limits: Limits) -> Pairs:
-    other = earlier.curves
-    cell = limits.max_distance + np.abs(other.steps).max(initial=0)
-    keys = _cell_keys(other.positions, cell)
-    order = np.argsort(keys, kind="stable")
-    rows, sums = _compare(
-        (curves.positions, curves.steps, curves.rows, curves.profiles, _cell_keys(curves.positions, cell)),
-        (other.positions[order], other.steps[order], other.rows[order], other.profiles[order], keys[order]),
-        earlier.view.count,
-        limits.max_distance,
-        np.cos(limits.max_angle),
-    )
-    shorter = np.minimum(view.lengths[rows[:, 0]], earlier.view.lengths[rows[:, 1]])
-    kept = sums[:, 0] >= limits.min_overlap * shorter
-    rows, sums = rows[kept], sums[kept]
-    x, y, normal_x, normal_y, offset, square, sense = (sums[:, 1:8] / sums[:, :1]).T
-    count = np.maximum(sums[:, 8:9], 1)
-    mine, theirs = np.split(sums[:, _SUMS:] / count, 2, axis=1)
-    products = sums[:, 9:_SUMS] / count - np.column_stack(
-        [(a * b).sum(1) for a, b in [(mine, theirs), (mine, mine), (theirs, theirs)]]
-    )
-    mine, theirs = (profile - profile.mean(axis=1, keepdims=True) for profile in (mine, theirs))
-    return Pairs(
-        rows=rows[:, 0],
-        earlier=rows[:, 1],
-        overlap=sums[:, 0],
-        middle=x + 1j * y,
-        normal=normal_x + 1j * normal_y,
-        offset=offset,
-        scatter=np.sqrt(np.maximum(square - offset**2, 0)),
-        opposed=sense < 0,
-        detail=np.clip(products[:, 0] / np.sqrt(np.abs(products[:, 1] * products[:, 2]) + 1e-9), -1, 1),
-        unlike=((mine - theirs) ** 2).sum(axis=1) / ((mine**2 + theirs**2).sum(axis=1) + 1e-9),
-    )
-
-
-# The number of sums that `_compare` makes before those of the two profiles, and the stride of a row of cells.
-_SUMS, _ROW = 12, 2**31
-_Points = tuple[Positions, Positions, NDArray[np.intp], Plane, NDArray[np.int64]]
-
-
-def _cell_keys(positions: Positions, cell: float) -> NDArray[np.int64]:
-    return (positions.imag // cell).astype(np.int64) * _ROW + (positions.real // cell).astype(np.int64)
-
-
-@numba.njit(nogil=True, cache=True)
-def _compare(
-    mine: _Points, theirs: _Points, count: int, max_distance: float, least_cosine: float
-) -> tuple[NDArray[np.intp], Floats]:
-    """Return the pairs of fibrils that have points side by side, and sums over those. ``theirs`` is sorted by cell."""
-    positions, steps, rows, profiles, keys = mine
-    their_positions, their_steps, their_rows, their_profiles, their_keys = theirs
-    samples, pieces = profiles.shape[1], np.abs(their_steps)
-    tangents = their_steps / (pieces + 1e-30)
-    pairs, sums = np.empty((64, 2), np.intp), np.zeros((64, _SUMS + 2 * samples))
-    slots, last_point, used = np.full(count, -1), np.full(count, -1), 0
-    for point in range(len(rows)):
-        piece = abs(steps[point])
-        for line in (-_ROW, 0, _ROW):
-            other = np.searchsorted(their_keys, keys[point] + line - 1) - 1
-            while other + 1 < len(their_keys) and their_keys[other + 1] <= keys[point] + line + 1:
-                other += 1
-                fibril, back = their_rows[other], tangents[other].conjugate()
-                apart, turn = (positions[point] - their_positions[other]) * back, (steps[point] * back).real
-                beside = abs(apart.real) <= 0.55 * pieces[other] and abs(apart.imag) <= max_distance
-                if not beside or abs(turn) <= least_cosine * piece or last_point[fibril] == point:
-                    continue
-                last_point[fibril] = point
-                if slots[fibril] < 0 or pairs[slots[fibril], 0] != rows[point]:
-                    if used == len(pairs):
-                        pairs, sums = np.concatenate((pairs, pairs)), np.concatenate((sums, np.zeros_like(sums)))
-                    pairs[used, 0], pairs[used, 1], slots[fibril] = rows[point], fibril, used
-                    used += 1
-                total, place, offset = sums[slots[fibril]], positions[point], apart.imag
-                terms = (1.0, place.real, place.imag, back.imag, back.real, offset, offset**2, turn)
-                for index in range(8):
-                    total[index] += piece * terms[index]
-                if np.isnan(profiles[point].sum() + their_profiles[other].sum()):
-                    continue
-                total[8] += 1
-                for sample in range(samples):
-                    a = float(profiles[point, sample if turn > 0 else samples - 1 - sample])
-                    b = float(their_profiles[other, sample])
-                    total[9] += a * b
-                    total[10] += a * a
-                    total[11] += b * b
-                    total[_SUMS + sample] += a
-                    total[_SUMS + samples + sample] += b
-    return pairs[:used], sums[:used]
+        persisting = max(probabilities @ shares - _RECURRING, 1e-3)
+    return probabilities

@@ -3,74 +3,70 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
-from scipy.spatial import KDTree
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats, Positions
-from sunkit_fibril.analysis._points import group_means
-from sunkit_fibril.analysis.tracking.linking.ridges import profiles_across
-from sunkit_fibril.analysis.tracking.linking.views import FrameImage, FrameView, SkyCurves, as_points
+from sunkit_fibril.analysis.tracking.linking.matching import side_by_side
+from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points
+from sunkit_fibril.fibrils.curves.sampling import sample_across
 
 # The motion of fewer fibrils than this cannot be told from the telescope's.
 FEWEST_FIBRILS = 5
 # Unrelated frames give peaks of up to about 5 standard deviations.
 _SIGNIFICANT = 6
-_MOST = 0.6
+_MIN_MATCHED = 0.6
 _LARGEST_RASTER = 512
-_POINTS_TO_REFINE = 4000
 _REFINEMENTS = 4
-# The seeing moves what lies within about this many resolution elements alike.
-_PATCH = 20
-_NEIGHBOURS = 32
 # The background is read at this many places along each axis. It is a fixed reference if two frames of it correlate so
 # well, and give the shift to this share of a resolution element.
 _BACKGROUND_PLACES, _STILL, _PRECISE = 48, 0.97, 0.08
+# A Gaussian is down to 0.2% this many widths from its centre.
+_WINGS = 1.5
 
 
-def find_shift(
-    curves: SkyCurves, reference: SkyCurves, max_shift: float, max_distance: float, max_angle: float
-) -> complex:
+def find_shift(curves: Curves, reference: Curves, max_shift: float, max_distance: float, max_angle: float) -> complex:
     """Return how far ``curves`` lie from ``reference``, or NaN if no shift up to ``max_shift`` makes them alike."""
-    if not (curves.rows.size and reference.rows.size):
+    if not (len(curves) and len(reference)):
         return complex(np.nan)
-    stride = curves.rows.size // _POINTS_TO_REFINE + 1
-    sample = curves.part(slice(None, None, stride))
-    tree = KDTree(as_points(reference.positions), balanced_tree=False)
+    # Only these fields are needed, and each pairing copies them all.
+    curves, reference = (Curves(each.points, each.starts, {"step": each["step"]}) for each in (curves, reference))
 
     def mostly_matches(shift: complex, distance: float) -> bool:
-        matched = _beside(sample.moved(-shift), reference, tree, distance, max_angle)[0]
-        return matched.size / sample.rows.size > _MOST * min(reference.rows.size / curves.rows.size, 1)
+        matched = side_by_side(curves.with_points(curves.points - shift), reference, distance, max_angle)[0]
+        return len(matched.points) > _MIN_MATCHED * min(len(curves.points), len(reference.points))
 
     # Lining up one of a few fibrils could push the others apart.
-    if len(np.unique(curves.rows)) < FEWEST_FIBRILS and mostly_matches(0j, max_distance):
+    if len(curves) < FEWEST_FIBRILS and mostly_matches(0j, max_distance):
         return 0j
     shift, significance = _correlate(curves, reference, max_shift, max_distance / 2)
     if significance == 0:
         return complex(np.nan)
     for _ in range(_REFINEMENTS):
-        mine, theirs = _beside(sample.moved(-shift), reference, tree, max_distance, max_angle)
-        shift += _refine(curves.moved(-shift), reference, (mine * stride, theirs), max_distance)
+        step = _refine(curves.with_points(curves.points - shift), reference, max_distance, max_angle)
+        shift += step
+        if abs(step) < 0.02 * max_distance:
+            break
     # Long parallel fibrils correlate at many shifts, so their peak never stands out.
     return shift if significance > _SIGNIFICANT or mostly_matches(shift, max_distance / 2) else complex(np.nan)
 
 
-def background_shift(view: FrameView, reference: FrameView, start: complex, resolution: float) -> complex:
+def background_shift(view: FrameView, reference: FrameView, resolution: float) -> complex:
     """Return the shift of the image between the fibrils, or NaN unless that is still and has structure enough."""
-    field = as_points(reference.image.mesh)
+    field = as_points(reference.mesh)
     west, north = np.linspace(field.min(axis=0), field.max(axis=0), _BACKGROUND_PLACES).T
     places = np.add.outer(west, 1j * north).ravel()
-    places = places[reference.is_clear(places)]
-    places = places[view.is_clear(places + start)]
+    places = places[~(reference.on_fibrils(places, _WINGS) | view.on_fibrils(places, _WINGS))]
 
-    def read(image: FrameImage, pixels: Positions) -> Floats:
+    def read(image: FrameView, pixels: Positions) -> Floats:
         """Return the mean round each pixel, and its slopes towards west and north."""
         steps, offsets = image.in_pixels(resolution * np.array([1, 1j])), np.arange(-2.0, 3)
-        lines = [profiles_across(image.values, pixels, np.full(len(pixels), step), offsets) for step in steps]
+        lines = [sample_across(image.values, pixels, np.full(len(pixels), step), offsets) for step in steps]
         return np.column_stack([np.mean(lines, axis=(0, 2)), *(line @ offsets / (10 * resolution) for line in lines)])
 
-    fixed = read(reference.image, reference.image.pixels_at(places))
-    pixels, step = view.image.pixels_at(places + start), 0j
+    fixed = read(reference, reference.pixels_at(places))
+    pixels, step = view.pixels_at(places), 0j
     for _ in range(8):
-        moved = read(view.image, pixels + view.image.in_pixels(np.array([step])))
+        moved = read(view, pixels + view.in_pixels(np.array([step])))
         valid = np.isfinite(fixed + moved).all(axis=1)
         if np.count_nonzero(valid) < 100:
             return complex(np.nan)
@@ -85,14 +81,14 @@ def background_shift(view: FrameView, reference: FrameView, start: complex, reso
             shared = a[:, 1:].T @ b[:, 1:]
             structure = np.linalg.eigvalsh(shared + shared.T)[0] / 2
             precise = misfit.var() < structure * (_PRECISE * resolution) ** 2
-            return start + step if precise and misfit.var() < 2 * (1 - _STILL) * a[:, 0].var() else complex(np.nan)
+            return step if precise and misfit.var() < 2 * (1 - _STILL) * a[:, 0].var() else complex(np.nan)
     return complex(np.nan)
 
 
-def _correlate(curves: SkyCurves, reference: SkyCurves, max_shift: float, cell: float) -> tuple[complex, float]:
+def _correlate(curves: Curves, reference: Curves, max_shift: float, cell: float) -> tuple[complex, float]:
     """Cross-correlate two pictures of the fibrils; return the peak's place, and its height in standard deviations."""
     margin = int(np.ceil(max_shift / cell))
-    everywhere = np.r_[curves.positions, reference.positions]
+    everywhere = np.r_[curves.points, reference.points]
     extent = np.array([np.ptp(everywhere.imag), np.ptp(everywhere.real)]) / cell
     # A wide field is folded on to itself, which keeps the peak and bounds the cost.
     sides = np.maximum(np.minimum(extent, _LARGEST_RASTER) + margin + 8, 2 * margin + 8)
@@ -113,43 +109,34 @@ def _correlate(curves: SkyCurves, reference: SkyCurves, max_shift: float, cell: 
     return cell * complex(lags[column], lags[row]), float(height)
 
 
-def _picture(curves: SkyCurves, cell: float, shape: tuple[int, ...]) -> NDArray[np.complex64]:
-    cells = np.round(curves.positions / cell)
+def _picture(curves: Curves, cell: float, shape: tuple[int, ...]) -> NDArray[np.complex64]:
+    x, y = np.round(curves.xy / cell).astype(int).T
     picture = np.zeros(shape, np.complex64)
-    vectors = np.abs(curves.steps) * np.exp(2j * np.angle(curves.steps))
-    np.add.at(
-        picture, (cells.imag.astype(int) % shape[0], cells.real.astype(int) % shape[1]), vectors.astype(np.complex64)
-    )
+    np.add.at(picture, (y % shape[0], x % shape[1]), np.abs(curves["step"]) * np.exp(2j * np.angle(curves["step"])))
     return picture
 
 
-def _refine(
-    curves: SkyCurves, reference: SkyCurves, beside: tuple[NDArray[np.intp], NDArray[np.intp]], max_distance: float
-) -> complex:
+def _refine(curves: Curves, reference: Curves, max_distance: float, max_angle: float) -> complex:
     """
     Return the shift that best cancels the offsets of the fibrils, ignoring the few that move by themselves.
 
     A wave that runs along parallel fibrils would pass for a shift along them. So each fibril gives only its mean offset
     across, and the offsets of its two ends along it.
     """
-    mine, theirs = beside
-    if mine.size == 0:
+    mine, theirs = side_by_side(curves, reference, max_distance, max_angle)
+    if not len(mine):
         return 0j
-    keys = curves.rows[mine] * (reference.rows[-1] + 1) + reference.rows[theirs]
-    _, first, pairs, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    normals = 1j * np.exp(1j * np.angle(reference.steps[theirs]))
-    offsets = ((curves.positions[mine] - reference.positions[theirs]) * normals.conj()).real
-    across = (group_means(pairs, normals, len(sizes)), group_means(pairs, offsets, len(sizes)))
+    across = (mine.mean(1j * np.exp(1j * np.angle(theirs["step"]))), mine.mean(mine["offset"]))
 
-    mine, theirs = mine[first], theirs[first]
-    my_ends, their_ends = _ends(curves.rows, mine), _ends(reference.rows, theirs)
-    my_ends = np.where((curves.steps[mine] * reference.steps[theirs].conj()).real > 0, my_ends, my_ends[::-1]).ravel()
-    tips, middles = reference.positions[their_ends], reference.positions[their_ends.sum(axis=0) // 2]
+    my_ends = curves.tips.reshape(-1, 2)[mine.properties["row"]].T
+    their_ends = reference.tips.reshape(-1, 2)[theirs.properties["row"]].T
+    my_ends = np.where(mine.mean((mine["step"] * theirs["step"].conj()).real) > 0, my_ends, my_ends[::-1]).ravel()
+    tips, middles = reference.points[their_ends], reference.points[their_ends.sum(axis=0) // 2]
     outwards = np.exp(1j * np.angle(tips - middles)).ravel()
-    along = (outwards, ((curves.positions[my_ends] - tips.ravel()) * outwards.conj()).real)
+    along = (outwards, ((curves.points[my_ends] - tips.ravel()) * outwards.conj()).real)
 
     shift: NDArray = np.zeros(2)
-    shares = sizes / sizes.max()
+    shares = mine.sizes / mine.sizes.max()
     for _ in range(5):
         # If neither kind of offset says anything about a direction, the shift along it stays as it was.
         matrix, pull = np.eye(2) / max_distance**2, np.zeros(2)
@@ -161,59 +148,3 @@ def _refine(
             matrix, pull = matrix + design.T * weights @ design, pull + design.T * weights @ seen
         shift = np.linalg.solve(matrix, pull)
     return complex(*shift)
-
-
-def _ends(rows: NDArray[np.intp], points: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Return the first and the last point of the fibril that each of ``points`` is on."""
-    return np.array([rows.searchsorted(rows[points]), rows.searchsorted(rows[points], "right") - 1])
-
-
-def _beside(
-    curves: SkyCurves, other: SkyCurves, tree: KDTree, max_distance: float, max_angle: float
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the points that lie beside a near and parallel point of ``other``, and those points."""
-    reach = np.hypot(max_distance, np.abs(other.steps).max() / 2)
-    distance, nearest = tree.query(as_points(curves.positions), distance_upper_bound=reach)
-    mine = np.flatnonzero(np.isfinite(distance))
-    steps = other.steps[nearest[mine]]
-    turn = curves.steps[mine] * steps.conj()
-    offset = (curves.positions[mine] - other.positions[nearest[mine]]) * steps.conj()
-    # A point beyond the end of a fibril is near it, but does not overlap it.
-    beside = (np.abs(offset.real) <= 2 * np.abs(steps) ** 2) & (np.abs(offset.imag) <= max_distance * np.abs(steps))
-    mine = mine[beside & (np.abs(turn.real) > np.abs(turn) * np.cos(max_angle))]
-    return mine, nearest[mine]
-
-
-def shared_motion(
-    places: Positions,
-    normals: Positions,
-    offsets: Floats,
-    weights: Floats,
-    owners: NDArray[np.integer],
-    resolution: float,
-) -> Floats:
-    """
-    Return the offset along its normal that each place would have if it moved as the other fibrils round it do.
-
-    A fibril's own offsets have no part in its result, so its own motion cannot be taken for the seeing's.
-    """
-    valid = np.flatnonzero(weights > 0.05)
-    if len(valid) < 2:
-        return np.zeros(len(places))
-    distances, nearest = KDTree(as_points(places[valid])).query(as_points(places), min(_NEIGHBOURS, len(valid)))
-    nearest = valid[nearest]
-    closeness = np.exp(-0.5 * (distances / (_PATCH * resolution)) ** 2) * weights[nearest]
-    closeness *= owners[nearest] != owners[:, np.newaxis]
-    # The neighbours' normals, along and across this place's own.
-    turned, seen = normals[nearest] * np.exp(-1j * np.angle(normals))[:, np.newaxis], offsets[nearest]
-    a, b, trust = turned.real, turned.imag, closeness
-    for _ in range(3):
-        aa, ab, bb, first, second = (
-            np.einsum("ij,ij->i", trust, term) for term in (a * a, a * b, b * b, a * seen, b * seen)
-        )
-        # The damping draws the shift towards zero where there are few neighbours.
-        aa, bb = aa + 0.3, bb + 0.3
-        along, across = np.array([bb * first - ab * second, aa * second - ab * first]) / (aa * bb - ab**2)
-        misfit = seen - a * along[:, np.newaxis] - b * across[:, np.newaxis]
-        trust = closeness / (1 + (misfit / (3 * np.median(np.abs(misfit)) + 0.05 * resolution)) ** 2) ** 2
-    return along

@@ -2,23 +2,20 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, stats
+from scipy import stats
+from scipy.spatial import KDTree
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats, Positions
-from sunkit_fibril.analysis.tracking.linking.registration import shared_motion
+from sunkit_fibril.fibrils.curves.resampling import resample
 
 SLITS = 9
-# A position is already a mean of this many points, so a narrower slit is no less precise.
-_SMOOTHED = 5
-# Shared motion whose power at some frequency is over this many times the seeing's belongs to the fibrils.
-_STANDS_OUT = 6
 
 
 class Slits(NamedTuple):
-    """The `SLITS` slits of a track, and for each of its sightings a row of offsets along them, with their weights."""
+    """A row of `SLITS` slits for each track, and for each sighting a row of offsets along them, with their weights."""
 
     places: Positions
     normals: Positions
@@ -26,56 +23,43 @@ class Slits(NamedTuple):
     weights: Floats
 
 
-def cross_slits(lines: list[tuple[Positions, Floats]]) -> Slits:
-    """Lay slits across the sighting of median length, and find where the points of every sighting cross them."""
-    sizes = [len(points) for points, _ in lines]
-    spine = lines[sorted(range(len(lines)), key=sizes.__getitem__)[len(lines) // 2]][0]
-    points, weights = (np.concatenate(parts) for parts in zip(*lines, strict=True))
-    return Slits(*_cross(spine, points, weights, np.array(sizes)))
+def cross_slits(sightings: Curves) -> Slits:
+    """Lay slits across each track's sighting of median length, and find where all its ``sightings`` cross them."""
+    rows = sightings.properties["track"] - 1
+    counts = np.bincount(rows)
+    spines = sightings.select(np.lexsort([sightings.sizes, rows])[np.cumsum(counts) - counts + counts // 2])
+    ahead, behind = spines.neighbours(2), spines.neighbours(-2)
+    spines = spines.with_fields(step=(spines.points[ahead] - spines.points[behind]) / (ahead - behind) + 1e-12)
+    # The slits lie in the middles of equal stretches, which are counted in points of the spine.
+    slits, stretches = resample(spines, sizes=np.full(len(spines), 2 * SLITS + 1)), (spines.sizes - 1) / SLITS
+    places, steps = (values.reshape(-1, 2 * SLITS + 1)[:, 1::2] for values in (slits.points, slits["step"]))
+
+    # The third coordinate keeps the tracks apart.
+    tree, owners = KDTree(np.c_[spines.xy, 1e4 * spines.owners]), rows[sightings.owners]
+    nearest = tree.query(np.c_[sightings.xy, 1e4 * owners])[1]
+    apart = (sightings.points - spines.points[nearest]) / spines["step"][nearest]
+    along = np.where(np.abs(apart.real) < 1, nearest - spines.starts[owners] + apart.real, np.nan)
+    across, reach = apart.imag * np.abs(spines["step"][nearest]), np.maximum(stretches / 2, 1)
+    offsets, weights = np.empty((2, len(sightings), SLITS))
+    for slit in range(SLITS):
+        inside = np.abs(along - (slit + 0.5) * stretches[owners]) <= reach[owners]
+        count, weight, moment = (
+            np.bincount(sightings.owners, inside * values)
+            for values in (1, sightings["weight"], sightings["weight"] * across)
+        )
+        weights[:, slit] = np.where(count >= reach[rows], weight, np.nan)
+        offsets[:, slit] = moment / weights[:, slit]
+    return Slits(places, 1j * steps / np.abs(steps), offsets, weights)
 
 
-@numba.njit(nogil=True, cache=True)
-def _cross(
-    spine: Positions, points: Positions, weights: Floats, sizes: NDArray[np.int64]
-) -> tuple[Positions, Positions, Floats, Floats]:
-    last = len(spine) - 1
-    steps = np.empty(len(spine), np.complex128)
-    for index in range(len(spine)):
-        ahead, behind = min(index + 2, last), max(index - 2, 0)
-        steps[index] = (spine[ahead] - spine[behind]) / (ahead - behind) + 1e-12
-    # The slits lie in the middles of equal stretches, counted in points of the spine.
-    centres, reach = (np.arange(SLITS) + 0.5) * last / SLITS, max(last / SLITS / 2, 1.0)
-    sums, first = np.zeros((3, len(sizes), SLITS)), 0
-    for sighting, size in enumerate(sizes):
-        for point in range(first, first + size):
-            nearest, least = 0, np.inf
-            for index in range(len(spine)):
-                apart = points[point] - spine[index]
-                if apart.real**2 + apart.imag**2 < least:
-                    nearest, least = index, apart.real**2 + apart.imag**2
-            apart = (points[point] - spine[nearest]) / steps[nearest]
-            for slit in range(SLITS):
-                if abs(apart.real) < 1 and abs(nearest + apart.real - centres[slit]) <= reach:
-                    weight = weights[point] + 1e-9
-                    sums[0, sighting, slit] += 1
-                    sums[1, sighting, slit] += weight
-                    sums[2, sighting, slit] += weight * apart.imag * abs(steps[nearest])
-        first += size
-    count = np.where(sums[0] >= reach, sums[0], np.nan)
-    below, share = centres.astype(np.intp), centres % 1
-    places = spine[below] * (1 - share) + spine[below + 1] * share
-    normals = 1j * steps[below] / np.abs(steps[below])
-    return places, normals, sums[2] / (sums[1] + 0 * count), sums[1] / count * np.maximum(count, _SMOOTHED)
-
-
-def errors_of(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> Floats:
-    """Scale the weights to standard errors, by how much the shapes of the fibrils change between sightings."""
+def unit_error(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> float:
+    """Return the standard error of an offset of weight 1, from how much the fibrils change their shapes."""
     same = np.diff(rows) == 0
     start, middle, end = np.split(np.diff(offsets, axis=0)[same], 3, axis=1)
     variances = np.split((1 / weights[1:] + 1 / weights[:-1])[same], 3, axis=1)
     scores = (start - 2 * middle + end) / np.sqrt(variances[0] + 4 * variances[1] + variances[2])
     scores = scores[np.isfinite(scores)]
-    return (stats.median_abs_deviation(scores, scale="normal") if scores.size else np.nan) / np.sqrt(weights)
+    return stats.median_abs_deviation(scores, scale="normal") if scores.size else np.nan
 
 
 def mean_offsets(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
@@ -94,59 +78,3 @@ def mean_offsets(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> tu
             rest = weights * np.nan_to_num(values - motion[:, np.newaxis])
             shape = np.nan_to_num(np.add.reduceat(rest, starts) / np.add.reduceat(weights, starts))[rows]
     return motion, offsets - shape
-
-
-def seeing_offsets(
-    places: Positions,
-    normals: Positions,
-    offsets: Floats,
-    rows: NDArray[np.intp],
-    frames: NDArray[np.intp],
-    resolution: float,
-) -> Floats:
-    """
-    Return the part of the ``offsets`` that is distortion by the seeing. The ``places`` and ``normals`` are by track.
-
-    It is the motion that a fibril's neighbours share, as far as that is new in every frame.
-    """
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
-    spans = np.maximum.reduceat(frames, starts) - frames[starts] + 1
-    # A timeline has a row for every frame from a track's first to its last, and a column for each third of it.
-    origins, owners = np.cumsum(spans) - spans, np.repeat(np.arange(len(spans)), spans)
-    when, sighted = (
-        np.arange(len(owners)) - (origins - frames[starts])[owners],
-        (origins - frames[starts])[rows] + frames,
-    )
-    own = np.full((len(owners), 3), np.nan)
-    own[sighted] = offsets.reshape(-1, 3, SLITS // 3).mean(axis=2)
-    steps, shared = np.diff(own, axis=0, prepend=np.nan), np.zeros_like(own)
-    steps[origins] = np.nan
-    later = np.delete(np.arange(len(owners)), origins)
-    later = later[np.argsort(when[later], kind="stable")]
-    for index in np.split(later, np.flatnonzero(np.diff(when[later])) + 1):
-        thirds, seen = (owners[index], slice(SLITS // 6, None, SLITS // 3)), steps[index].ravel()
-        shared[index] = shared_motion(
-            places[thirds].ravel(),
-            normals[thirds].ravel(),
-            seen,
-            np.isfinite(seen) / 2,
-            owners[index].repeat(3),
-            resolution,
-        ).reshape(-1, 3)
-
-    # Neighbours that move each on its own would only add noise, so their motion counts as far as it predicts.
-    mine, theirs = np.diff(steps, axis=0), np.diff(shared, axis=0)
-    valid = np.isfinite(mine)
-    if np.count_nonzero(theirs[valid]) < 30:
-        return np.zeros_like(offsets)
-    mine, theirs = (np.clip(each[valid], *np.quantile(each[valid], [0.02, 0.98])) for each in (mine, theirs))
-    gain = np.clip(mine @ theirs / (theirs @ theirs + 1e-30), 0, 1)
-
-    groups = [origins[spans == span, np.newaxis] + np.arange(span) for span in np.unique(spans[spans > 1])]
-    spectra = [fft.dct(np.cumsum(shared[group], axis=1), axis=1, norm="ortho") for group in groups]
-    fastest = np.concatenate([spectrum[:, spectrum.shape[1] // 2 :].ravel() for spectrum in spectra])
-    limit = _STANDS_OUT * stats.median_abs_deviation(fastest, scale="normal") ** 2 + 1e-30
-    for group, spectrum in zip(groups, spectra, strict=True):
-        shared[group] = fft.idct(spectrum / (1 + np.minimum(spectrum**2 / limit, 1e6) ** 3), axis=1, norm="ortho")
-    spread = [np.interp(np.arange(SLITS), np.arange(SLITS // 6, SLITS, SLITS // 3), third) for third in np.eye(3)]
-    return gain * shared[sighted] @ spread
