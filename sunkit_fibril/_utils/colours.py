@@ -4,8 +4,6 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.colors import ListedColormap
 
-__all__ = ["MASK", "ORIENTATION", "SHEAR"]
-
 _PHASES = 2 * np.pi * (np.arange(180)[:, np.newaxis] / 180 - np.array([0, 1 / 3, 2 / 3]))
 # Without some green, the blues and purples would be much darker than the rest.
 _FLOORS = np.array([0.1, 0.33, 0.1])

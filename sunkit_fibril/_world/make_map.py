@@ -19,8 +19,6 @@ from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril._world.maps import as_float, build_map, in_memory
 
-__all__ = ["make_map"]
-
 
 def make_map(
     array: ArrayLike,

@@ -13,8 +13,6 @@ from sunkit_fibril.analysis._lookup import degrees_of
 from sunkit_fibril.analysis._points import lengths_of
 from sunkit_fibril.fibrils.result import FibrilTracing
 
-__all__ = ["axial_dispersion", "axial_mean"]
-
 Angles: TypeAlias = FibrilTracing | GenericMap | u.Quantity
 
 # A mean vector shorter than this is rounding error.

@@ -11,8 +11,6 @@ from sunkit_fibril.analysis._points import pixels_of, points_of
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.atomic import atomic_write
 
-__all__ = ["write_centre_lines"]
-
 _FORMATS = {".ecsv": "ascii.ecsv", ".csv": "ascii.csv", ".fits": "fits", ".fit": "fits", ".fts": "fits"}
 _DESCRIPTIONS = {
     "label": "The fibril, as in the catalog",

@@ -17,8 +17,6 @@ from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import degrees_of
 
-__all__ = ["dense_orientation"]
-
 _SMOOTHING_ARCSEC, _SMOOTHING_PIXELS = 0.5, 3
 # In smoothing lengths: how far the weight of a fibril extends, and the distance at which the confidence is halved.
 _REACH, _HALF_CONFIDENCE = 20, 3

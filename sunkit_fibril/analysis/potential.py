@@ -15,8 +15,6 @@ from sunkit_fibril._world.maps import values_of
 from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril.analysis._lookup import gauss_per_unit
 
-__all__ = ["potential_field"]
-
 # Heliocentric degrees from the middle of a patch to its corners, beyond which a plane is no model of it.
 _MAX_EXTENT = 20
 # At this height, in pixels, the field of one pixel is smooth enough to sample without aliasing.

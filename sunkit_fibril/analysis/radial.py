@@ -21,8 +21,6 @@ from sunkit_fibril.analysis.shear import deviation_map
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.result_table import ResultTable
 
-__all__ = ["order_outwards", "radial_deviation", "stack_profiles"]
-
 _STEP_PIXELS = 3
 
 

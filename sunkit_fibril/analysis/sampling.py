@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from sunkit_fibril.spectra.lines.measures.result import LineMeasures
     from sunkit_fibril.spectra.som.segmentation import SpectralSegmentation
 
-__all__ = ["catalog_with_spectra", "sample_cube", "sample_map"]
-
 
 @accepts_planes
 def sample_map(

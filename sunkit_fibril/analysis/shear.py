@@ -17,8 +17,6 @@ from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import degrees_of
 from sunkit_fibril.analysis._transverse_field import transverse_field
 
-__all__ = ["shear_angle", "shear_error"]
-
 
 @accepts_planes
 def shear_angle(

@@ -20,8 +20,6 @@ from sunkit_fibril.analysis._points import group_means, points_of
 from sunkit_fibril.analysis.axial import mean_and_dispersion
 from sunkit_fibril.fibrils.result import FibrilTracing
 
-__all__ = ["shear_by_fibril", "shear_by_region"]
-
 
 @accepts_planes
 def shear_by_fibril(shear: GenericMap, tracing: FibrilTracing, *, error: GenericMap | None = None) -> QTable:

@@ -10,8 +10,6 @@ from sunkit_fibril._world.cube.wavelengths import find_spectral_axis
 from sunkit_fibril.data._fetch import sample_path
 from sunkit_fibril.io.cubes.read import read_cube
 
-__all__ = ["fiss_scan"]
-
 
 def fiss_scan() -> NDCube:
     """

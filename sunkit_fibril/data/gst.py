@@ -9,8 +9,6 @@ from sunkit_fibril._world.make_map import make_map
 from sunkit_fibril.data._fetch import sample_path
 from sunkit_fibril.io.images import read_map
 
-__all__ = ["gst_image", "gst_label"]
-
 _PREFIXES = {-0.6: "hab060", -0.4: "hab040", 0.0: "har000", 0.4: "har040", 0.6: "har060"}
 _LINE_CENTRE = 6562.8
 _SCALE = 0.1 * u.arcsec / u.pix

@@ -8,8 +8,6 @@ from ndcube import NDCube
 from sunkit_fibril._world.cube.make import make_cube
 from sunkit_fibril.data._fetch import sample_path
 
-__all__ = ["ibis_scan"]
-
 
 def ibis_scan() -> NDCube:
     """

@@ -26,8 +26,6 @@ from sunkit_fibril.io.formats import file_format
 from sunkit_fibril.io.pictures import helioviewer, is_picture, read_picture
 from sunkit_fibril.io.scaling import physical_values
 
-__all__ = ["read_map"]
-
 
 def read_map(
     path: str | os.PathLike[str], *, scale: u.Quantity | None = None, date: Any = None, hdu: int | str | None = None

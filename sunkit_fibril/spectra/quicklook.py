@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["QuickLook", "quick_look"]
-
 _KIND, _VERSION = "QuickLook", 1
 _CHANNELS = ("blue_wing", "core", "red_wing")
 # A channel is the mean of the planes within this share of the wing offset.

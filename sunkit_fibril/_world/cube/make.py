@@ -22,8 +22,6 @@ from sunkit_fibril._world.maps import check_map, grid_cards, standard_cards, val
 from sunkit_fibril._world.planes import as_map
 from sunkit_fibril._world.wcs import renumber
 
-__all__ = ["make_cube"]
-
 Medium = Literal["air", "vacuum"] | None
 
 

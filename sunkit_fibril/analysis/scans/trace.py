@@ -31,8 +31,6 @@ from sunkit_fibril.fibrils.trace import trace_fibrils
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
 from sunkit_fibril.spectra.lines.window import core_centre
 
-__all__ = ["trace_scan"]
-
 # What is measured in the spectrum of each fibril. The column ``wing`` follows from these.
 _SPECTRAL_COLUMNS = {
     **dict.fromkeys(["wavelength", "wavelength_min", "wavelength_max"], u.AA),

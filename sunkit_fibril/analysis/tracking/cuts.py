@@ -21,8 +21,6 @@ from sunkit_fibril.analysis.tracking.frames import as_frames, check_same_frames,
 from sunkit_fibril.analysis.tracking.result import FibrilTracks, smooth_paths
 from sunkit_fibril.fibrils.result import FibrilTracing
 
-__all__ = ["time_distance"]
-
 _LENGTH_ARCSEC, _LENGTH_PIXELS = 2.0, 16
 
 

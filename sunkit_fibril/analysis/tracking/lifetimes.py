@@ -11,8 +11,6 @@ from sunkit_fibril._utils.warnings import ignoring, warn
 from sunkit_fibril._world.grid import Floats
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
 
-__all__ = ["Lifetimes", "lifetime_distribution"]
-
 _FEWEST_BIRTHS = 10
 # A shorter median, in cadences, or a smaller share of linked fibrils, is what frames in random order can give.
 _FEWEST_CADENCES, _LEAST_LINKED = 2.5, 1 / 3

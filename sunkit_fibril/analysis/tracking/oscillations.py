@@ -13,8 +13,6 @@ from sunkit_fibril.analysis.tracking import red_noise
 from sunkit_fibril.analysis.tracking.frames import kilometres_per_arcsec
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
 
-__all__ = ["Oscillation", "fit_oscillation"]
-
 _FEWEST_SIGHTINGS = 8
 # Under this many cycles, any slow wandering looks like a wave.
 _FEWEST_CYCLES = 1.5

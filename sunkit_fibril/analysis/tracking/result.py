@@ -18,8 +18,6 @@ from sunkit_fibril.io.results import read_result, write_result
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["FibrilTracks"]
-
 _KIND, _VERSION = "FibrilTracks", 2
 # The columns that version 1 did not have, with their units and the shapes of their cells.
 _NEW_SIGHTING_COLUMNS = {

@@ -21,8 +21,6 @@ from sunkit_fibril.io.images import read_map
 from sunkit_fibril.io.results import is_result, kind_of_result
 from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
 
-__all__ = ["FrameSeries"]
-
 _Path = str | os.PathLike[str]
 
 

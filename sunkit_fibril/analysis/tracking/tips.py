@@ -13,8 +13,6 @@ from sunkit_fibril._world.cuts import slice_axes
 from sunkit_fibril._world.grid import Floats
 from sunkit_fibril.analysis.tracking.frames import kilometres_per_arcsec
 
-__all__ = ["TipMotion", "fit_tip"]
-
 # In the half pixels of a cut: the smoothing that finds edges, how near a parabola a tip must be, and the least rise.
 _SMOOTHING, _TOLERANCE, _LEAST_RISE = 3.0, 3.0, 10.0
 # An edge must be this many times the noise, and on the parabola in this many frames and this share of its span.

@@ -19,8 +19,6 @@ from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import trace_fibrils
 from sunkit_fibril.fibrils.working_image import TRAINING_SCALE
 
-__all__ = ["track_fibrils"]
-
 _DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.8, 4
 _GAP_CADENCES = 3.5
 

@@ -14,8 +14,6 @@ from sunkit_fibril._world.cube.make import make_cube
 from sunkit_fibril._world.cube.wcs import checked_wavelengths
 from sunkit_fibril.data.simulate.scans import CONTINUUM, check_scan_options, scan_pointing, truth_map
 
-__all__ = ["SimulatedClouds", "simulate_clouds"]
-
 _REST = 6562.8
 # The ranges of optical depth, source function over the continuum, velocity in km/s, and Doppler width in Angstrom.
 _RANGES = ((0.6, 2.5), (0.08, 0.2), (-25, 25), (0.3, 0.5))

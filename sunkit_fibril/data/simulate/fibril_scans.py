@@ -18,8 +18,6 @@ from sunkit_fibril.data.simulate.layers import summed_depth
 from sunkit_fibril.data.simulate.scans import CONTINUUM, check_scan_options, scan_pointing
 from sunkit_fibril.data.simulate.scenes import simulate_fibrils
 
-__all__ = ["SimulatedFibrilScan", "simulate_fibril_scan"]
-
 _REST = 6562.8
 _ANGSTROM_PER_KM_S = _REST / 299_792.458
 # The ranges of optical depth, source function over the continuum, and Doppler width in Angstrom.

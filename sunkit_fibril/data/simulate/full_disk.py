@@ -18,8 +18,6 @@ from sunkit_fibril._world.maps import build_map, disown
 from sunkit_fibril.data.simulate.scenes import simulate_fibrils
 from sunkit_fibril.io.atomic import atomic_write
 
-__all__ = ["simulate_disk", "simulate_gong_file"]
-
 _DATE = "2020-06-06T18:00:00"
 _RADIUS_ARCSEC = 945.5
 _SIZE = 2048

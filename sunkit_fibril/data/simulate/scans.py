@@ -16,8 +16,6 @@ from sunkit_fibril._world.cube.wcs import checked_wavelengths
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.make_map import sky_cards
 
-__all__ = ["SimulatedScan", "simulate_scan"]
-
 CONTINUUM = 1000.0
 # For each region: background over the quiet Sun's, height of the dip over the background, FWHM in Angstrom, km/s.
 _REGIONS = {

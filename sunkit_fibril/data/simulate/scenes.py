@@ -33,8 +33,6 @@ from sunkit_fibril.data.simulate.layouts import (
 )
 from sunkit_fibril.data.simulate.render import Camera, Sky, make_texture, render
 
-__all__ = ["FibrilScene", "simulate_fibrils"]
-
 _DATE = "2020-06-06T12:00:00"
 _LINE_CENTRE = 6562.8 * u.AA
 _SCALE = 0.1 * u.arcsec / u.pix

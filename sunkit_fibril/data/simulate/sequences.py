@@ -16,8 +16,6 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril.data.simulate.layouts import Fibril
 from sunkit_fibril.data.simulate.scenes import FibrilScene, simulate_fibrils, sky_position
 
-__all__ = ["FibrilSequence", "simulate_sequence"]
-
 # Of the fibrils that live through three frames or more.
 _SHARE_THAT_BLINKS = 0.2
 # The standard deviation of the logarithm of the lifetime, and the share of it that fading in or out takes.

@@ -17,8 +17,6 @@ from sunkit_fibril.io.cubes.selection import checked_index
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
 from sunkit_fibril.io.fits_files import existing_file
 
-__all__ = ["read_cube"]
-
 
 def read_cube(
     path: str | os.PathLike[str],

@@ -21,8 +21,6 @@ from sunkit_fibril.spectra.lines.status import FitStatus
 from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube
 from sunkit_fibril.spectra.lines.window import fit_profile, fit_reversed_profile
 
-__all__ = ["fit_line"]
-
 
 def fit_line(
     cube: NDCube,

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["LineFit", "ReversalFit"]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedMaps(LineMaps):

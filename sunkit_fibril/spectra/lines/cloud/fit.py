@@ -16,8 +16,6 @@ from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
 from sunkit_fibril.spectra.lines.whole_cube import check_enough, fit_cube
 from sunkit_fibril.spectra.lines.window import core_centre, find_line
 
-__all__ = ["fit_cloud"]
-
 # A cloud changes the intensity by at least this share somewhere. Flat fields are seldom better than half of it.
 _LEAST_CONTRAST = 0.02
 # A cloud has at least this many times the squared contrast of a typical background pixel.

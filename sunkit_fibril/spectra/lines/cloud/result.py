@@ -17,8 +17,6 @@ from sunkit_fibril.spectra.lines.fit_result import FittedMaps
 from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
 from sunkit_fibril.spectra.lines.models.cloud import CLOUD
 
-__all__ = ["CloudFit"]
-
 _PARTS = ("nodes", "brightness", "shifts")
 
 

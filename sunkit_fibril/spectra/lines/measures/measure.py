@@ -19,8 +19,6 @@ from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, set_up
 from sunkit_fibril.spectra.lines.status import FitStatus
 
-__all__ = ["measure_line"]
-
 # The parabola takes the samples within this share of the mean profile's width from the lowest one.
 _CORE_REACH = 0.15
 # The least height of a line, in standard deviations of the noise of the whole field.

@@ -13,8 +13,6 @@ from sunkit_fibril.spectra.lines.maps import LineMaps
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["LineMeasures"]
-
 _KIND, _VERSION = "LineMeasures", 2
 _MAPS = ("core_intensity", "core_width", "core_velocity", "cog_velocity", "dopplergram")
 _OFFSETS = ("core_width_offset", "wing_offset")
