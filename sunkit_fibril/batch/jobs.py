@@ -41,7 +41,8 @@ def trace_files(
     Trace the fibrils in many images, and write each result as ``NAME.fibrils.fits``.
 
     A bad file is reported and does not stop the rest, and a full disk that `check_disk` refuses is skipped. To complete
-    an interrupted run, make the same call again.
+    an interrupted run, make the same call again. Images with one pixel size get one ``min_width``, which is
+    that of the results already there, or else the median of the first five.
 
     Parameters
     ----------
@@ -83,9 +84,13 @@ def trace_files(
     <BatchReport: 1 written, 0 already up to date, 0 failed>
     <BatchReport: 0 written, 1 already up to date, 0 failed>
     """
+    from sunkit_fibril.batch.shared_scale import share_scale
+    from sunkit_fibril.fibrils.preprocess import natural_min_width
+
     read, trace = _share_options(options, sf.read_map, sf.trace_fibrils)
     plan, read = _plan_images(inputs, output, "fibrils", read, time_pattern)
     trace, recipe = _with_located_model(trace)
+    trace = share_scale(plan, read, trace, natural_min_width, overwrite)
     uses_torch = recipe["method"] != "threshold"
     job = Job(
         "fibrils", read, trace, sf.FibrilTracing.read, digest([read.keywords, recipe]), plot, overwrite, uses_torch
@@ -134,11 +139,14 @@ def trace_scan_files(
     ...     sf.trace_scan_files(folder, folder)
     <BatchReport: 1 written, 0 already up to date, 0 failed>
     """
+    from sunkit_fibril.analysis.scans.trace import natural_scan_width
+    from sunkit_fibril.batch.shared_scale import share_scale
     from sunkit_fibril.batch.shared_zero import share_zero
 
     read, trace = _share_options(options, sf.read_cube, sf.trace_scan)
     trace, recipe = _with_located_model(trace)
     plan = _plan_scans(inputs, output, "fibrils", options)
+    trace = share_scale(plan, read, trace, partial(natural_scan_width, window=recipe["window"]), overwrite)
     # Finding the zero needs no tracing.
     measure = partial(sf.measure_line, **{name: recipe[name] for name in ("window", "normalise_planes")})
     analyse, zeros = share_zero(list(plan), read, trace, measure)

@@ -3,7 +3,7 @@
 #: The word in the names of their files, and the version of the method that makes them. Raise a version whenever the
 #: same input and options would give other numbers than in the last release, so that a rerun computes them again.
 METHOD_VERSIONS = {
-    "fibrils": 1,
+    "fibrils": 2,
     "lines": 1,
     "measures": 1,
     "cloud": 1,

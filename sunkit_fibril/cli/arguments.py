@@ -177,6 +177,9 @@ def _add_line(add: Any) -> None:
 def _add_tracer(add: Any) -> None:
     _add_polarity(add)
     add("--off-limb", action="store_true", help="also trace beyond the limb")
+    arcsec = partial(_quantity, unit="arcsec")
+    add("--min-width", type=arcsec, metavar="ARCSEC", help="the narrowest fibril to find (default: from the images)")
+    add("--no-clean", dest="clean", action="store_false", help="leave padding, hot pixels and stripes as they are")
     add("--keep-spoiled", action="store_true", help="trace full disks as they are, even if misplaced or clouded")
     add("--model", type=Path, metavar="FILE", help="weights from 'train' (default: the shipped ones)")
     _add_device(add)

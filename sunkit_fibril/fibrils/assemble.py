@@ -63,6 +63,8 @@ def assemble(prepared: Prepared, detection: Detection, provenance: Mapping[str, 
         points=make_points(curves),
         polarity=provenance["POLARITY"],
         method=provenance["METHOD"],
+        min_width=prepared.min_width * u.arcsec,
+        cleaning=working.cleaning,
     )
 
 

@@ -16,9 +16,10 @@ from sunkit_fibril._world.grid import SkyGrid
 #: A fibril that ends within this many working pixels of an edge may go on beyond it.
 CUT_PIXELS = 3
 #: The fields of the curves that become columns of ``points``, and the properties that become columns of the catalog.
-POINT_COLUMNS = {"orientation_error": u.deg, "width": u.arcsec, "contrast": u.one}
+#: Those that a method does not give are NaN.
+POINT_COLUMNS = {"orientation_error": u.deg, "width": u.arcsec, "contrast": u.one, "link_probability": u.one}
 CATALOG_COLUMNS = {
-    "width": u.arcsec,
+    **dict.fromkeys(["length_error", "width"], u.arcsec),
     **dict.fromkeys(["contrast", "confidence", "probability", "aleatoric", "epistemic"], u.one),
     **dict.fromkeys(["cut_by_edge", "drawn"]),
 }
@@ -40,7 +41,10 @@ def make_points(curves: Curves) -> QTable:
             "y": curves.points.imag * u.pix,
             "distance": curves["distance"] * u.arcsec,
             "orientation": undoubled(curves["axis"]) * u.deg,
-            **{name: curves[name] * unit for name, unit in POINT_COLUMNS.items()},
+            **{
+                name: curves.fields.get(name, np.full(len(curves.points), np.nan)) * unit
+                for name, unit in POINT_COLUMNS.items()
+            },
         }
     )
 
@@ -77,7 +81,8 @@ def make_catalog(curves: Curves, grid: SkyGrid) -> QTable:
         "curvature": curves.mean(turns) * curves.sizes / length / u.arcsec,
     }
     for name, unit in CATALOG_COLUMNS.items():
-        columns[name] = curves.properties[name] if unit is None else curves.properties[name] * unit
+        values = curves.properties.get(name, np.full(len(curves), np.nan))
+        columns[name] = values if unit is None else values * unit
     if grid.has_pointing:
         west, north = surface_steps(grid, curves.points.real, curves.points.imag, *grid.pixel_steps(tangent))
         stretch = np.hypot(west, north)

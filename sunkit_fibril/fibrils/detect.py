@@ -32,6 +32,7 @@ class Detection(NamedTuple):
     """The fibrils of an image, before they are measured."""
 
     #: From `fit_curves`. The default method adds a ``confidence`` for each, and the network's ``width`` in arcsec.
+    #: The field ``link_probability`` and the property ``length_error``, in arcsec, reach the result if they are there.
     curves: Curves
     #: The mean and the variance of the sampled probability, on the working grid.
     moments: NDArray[np.float32]

@@ -3,16 +3,21 @@
 import math
 from typing import NamedTuple
 
+import astropy.units as u
 import numpy as np
 from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
+from sunkit_fibril._utils.limits import MAX_IMAGE_PIXELS
+from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.disk.whole_disk import disk_grid
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import Image, unpack_map
 from sunkit_fibril.fibrils.working_image import (
+    MIN_WIDTH_PIXELS,
     SMALLEST_SIDE,
+    SQUARE_TOLERANCE,
     TRAINING_SCALE,
     WorkingImage,
     make_working_image,
@@ -30,6 +35,10 @@ _FORESHORTENED = 25
 _WIDEST_MARGIN = 0.04
 # In arcsec a pixel.
 _UNRESOLVED = 0.4
+# In working pixels an input pixel.
+_GREATEST_ENLARGEMENT = 2.5
+#: A series or a batch takes the median `natural_min_width` of this many images.
+FRAMES_FOR_SCALE = 5
 
 
 class Prepared(NamedTuple):
@@ -38,6 +47,8 @@ class Prepared(NamedTuple):
     image: Image
     working: WorkingImage
     bright: bool
+    #: The FWHM of the narrowest fibril that can be found, in arcsec.
+    min_width: float
     #: The input pixels that get a result.
     traced: NDArray[np.bool_]
     #: The working pixels that a fibril may pass through, mended ones included.
@@ -69,21 +80,62 @@ class Prepared(NamedTuple):
         return (math.floor(y) + 1, math.floor(x) + 1) if self.coarse_disk else (0, 0)
 
 
+def natural_min_width(smap: GenericMap) -> u.Quantity:
+    """Return the ``min_width`` at which an image is traced by default."""
+    return _natural_pixel(unpack_map(smap)) * MIN_WIDTH_PIXELS * u.arcsec
+
+
+def _natural_pixel(image: Image) -> float:
+    """Return the size in arcsec of the working pixel that suits an image."""
+    sizes = np.hypot(*image.grid.pixel_matrix)
+    wanted = max(TRAINING_SCALE, sizes.min())
+    if np.abs(np.log(sizes / wanted)).max() < np.log(SQUARE_TOLERANCE):
+        return image.grid.pixel_size
+    # Stretching the coarse axis of a sparse raster more than threefold would only invent streaks.
+    return float(max(wanted, sizes.max() / 3))
+
+
+def _working_grid(image: Image, min_width: u.Quantity | None, name: str) -> tuple[float, tuple[int, int]]:
+    """Return ``min_width`` in arcsec and the shape of the working grid, or raise an error if that cannot be traced."""
+    grid = image.grid
+    width = (
+        _natural_pixel(image) * MIN_WIDTH_PIXELS
+        if min_width is None
+        else positive_value(min_width, u.arcsec, "min_width")
+    )
+    sizes = np.hypot(*grid.pixel_matrix)
+    finest = max(sizes.min() / _GREATEST_ENLARGEMENT, np.sqrt(np.prod(sizes * grid.shape) / MAX_IMAGE_PIXELS))
+    if width < 0.999 * finest * MIN_WIDTH_PIXELS:
+        raise ValueError(
+            f"min_width is {width:.3g} arcsec, which is too fine for {name}, with {grid.shape} pixels of "
+            f"{grid.pixel_size:.3g} arcsec; give {finest * MIN_WIDTH_PIXELS:.3g} arcsec or more."
+        )
+    shape = working_shape(grid.shape, grid.pixel_matrix, width / MIN_WIDTH_PIXELS)
+    if min(*shape, *grid.shape) < SMALLEST_SIDE:
+        raise ValueError(
+            f"{name} is too small to trace: it has {grid.shape} pixels of {grid.pixel_size:.3g} arcsec. Each side "
+            f"needs {SMALLEST_SIDE} pixels and {SMALLEST_SIDE * width / MIN_WIDTH_PIXELS:.1f} arcsec; give a larger "
+            "field or a smaller min_width, or check the scale."
+        )
+    return width, shape
+
+
 def prepare_map(
-    smap: GenericMap, *, polarity: str, off_limb: bool = False, keep_spoiled: bool = False, name: str = "smap"
+    smap: GenericMap,
+    *,
+    polarity: str,
+    min_width: u.Quantity | None = None,
+    off_limb: bool = False,
+    keep_spoiled: bool = False,
+    clean: bool = True,
+    name: str = "smap",
 ) -> Prepared:
     """Check a Map, keep to the clear part of the solar disk unless told otherwise, and normalise it."""
     if polarity not in ("dark", "bright"):
         raise ValueError(f"polarity is {polarity!r}; choose 'dark' (H-alpha) or 'bright' (Ca II, line widths).")
     image = unpack_map(smap, name=name)
     grid = image.grid
-    shape = working_shape(grid.shape, grid.pixel_matrix)
-    if min(*shape, *grid.shape) < SMALLEST_SIDE:
-        raise ValueError(
-            f"{name} is too small to trace: it has {grid.shape} pixels of {grid.pixel_size:.3g} arcsec. Each side "
-            f"needs {SMALLEST_SIDE} pixels and {SMALLEST_SIDE * TRAINING_SCALE:.1f} arcsec; give a larger field, "
-            "or check the scale."
-        )
+    width, shape = _working_grid(image, min_width, name)
     seen, inside = image.valid, np.ones(grid.shape, bool)
     disk = disk_grid(image.data, grid)
     quality = screen(image, disk, keep_spoiled=keep_spoiled, name=name)
@@ -101,5 +153,7 @@ def prepare_map(
                 "all the same; if the pointing is not real, use make_map(smap.data, scale=...)."
             )
     bright = polarity == "bright"
-    working = make_working_image(image.data, seen, shape, bright=bright, radius=radius)
-    return Prepared(image, working, bright, inside & traced, working.valid & resize_mask(inside, shape), disk, quality)
+    working = make_working_image(image.data, seen, shape, bright=bright, clean=clean, radius=radius)
+    return Prepared(
+        image, working, bright, width, inside & traced, working.valid & resize_mask(inside, shape), disk, quality
+    )

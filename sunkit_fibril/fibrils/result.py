@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,9 +29,10 @@ if TYPE_CHECKING:
 
     from sunkit_fibril.visualization.editor import TracingEditor
 
-_KIND, _VERSION = "FibrilTracing", 2
+_KIND, _VERSION = "FibrilTracing", 3
 _MAPS = ("mask", "labels", "probability", "aleatoric", "epistemic", "orientation", "orientation_error", "image")
 _TABLES = ("catalog", "points")
+_ATTRIBUTES = ("polarity", "method", "inherited_columns", "cleaning")
 # Files up to version 2 do not list their inherited columns, and only the tracing of a scan had any.
 _SCAN_COLUMNS = ("wavelength", "wavelength_min", "wavelength_max", "velocity", "velocity_error", "wing")
 
@@ -82,6 +83,10 @@ class FibrilTracing(Result):
     """The method of `trace_fibrils` that found them."""
     inherited_columns: tuple[str, ...] = ()
     """The added columns of `catalog` that hold for any part of a fibril, so that `submap` keeps their values."""
+    min_width: u.Quantity = field(default_factory=lambda: np.nan * u.arcsec)
+    """The width of the narrowest fibril that could be found. It is NaN in files before version 3."""
+    cleaning: dict[str, int] = field(default_factory=dict)
+    """How many pixels were ``dropped`` and ``mended`` before tracing, and how many rows or columns ``levelled``."""
 
     def __post_init__(self) -> None:
         remedy = "Use tracing[rows], split or add, or change a copy of the table."
@@ -113,6 +118,8 @@ class FibrilTracing(Result):
         for name in ("length", "width"):
             if np.isfinite(self.catalog[name]).any():
                 numbers[f"Median {name}"] = f"{np.nanmedian(self.catalog[name].to(u.arcsec)):.2f}"
+        if np.isfinite(self.min_width):
+            numbers["Narrowest possible"] = f"{self.min_width:.2f}"
         return self.grid.summary() | numbers
 
     def _draw_thumbnail(self, figure: "Figure") -> None:
@@ -219,17 +226,24 @@ class FibrilTracing(Result):
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save every Map and table in one FITS file, whose image extensions also open with `sunpy.map.Map`."""
         maps, tables = ({name: getattr(self, name) for name in names} for names in (_MAPS, _TABLES))
-        write_result(path, kind=_KIND, version=_VERSION, maps=maps, tables=tables, overwrite=overwrite)
+        attributes = {name: getattr(self, name) for name in _ATTRIBUTES}
+        if np.isfinite(self.min_width):
+            attributes["min_width"] = self.min_width.to_value(u.arcsec)
+        write_result(
+            path, kind=_KIND, version=_VERSION, maps=maps, tables=tables, attributes=attributes, overwrite=overwrite
+        )
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file from `write`."""
         stored = read_result(path, kind=_KIND, version=_VERSION)
-        # Version 1 did not have these columns.
+        # Version 1 had none of these columns, and version 2 lacked the last two.
         for table, name, unit in (
             ("catalog", "confidence", u.one),
             ("points", "width", u.arcsec),
             ("points", "contrast", u.one),
+            ("catalog", "length_error", u.arcsec),
+            ("points", "link_probability", u.one),
         ):
             if name not in stored.tables[table].colnames:
                 stored.tables[table][name] = np.full(len(stored.tables[table]), np.nan) * unit
@@ -240,6 +254,10 @@ class FibrilTracing(Result):
             ranks = np.argsort(np.argsort(catalog["label"]))
             catalog.update({name: ends[ranks] for name, ends in end_points(curves, grid).items()})
             catalog["drawn"] = np.zeros(len(catalog), bool)
-        options = {name: option_of(stored.maps["mask"], name.upper()) for name in ("polarity", "method")}
-        inherited = _SCAN_COLUMNS if option_of(stored.maps["mask"], "BANDS") else ()
-        return cls(**stored.maps, **stored.tables, **options, inherited_columns=inherited)
+        # Before version 3, only the headers told these.
+        fields = {name: option_of(stored.maps["mask"], name.upper()) for name in ("polarity", "method")}
+        fields["inherited_columns"] = _SCAN_COLUMNS if option_of(stored.maps["mask"], "BANDS") else ()
+        fields |= stored.attributes
+        fields["inherited_columns"] = tuple(fields["inherited_columns"])
+        fields["min_width"] = fields.get("min_width", np.nan) * u.arcsec
+        return cls(**stored.maps, **stored.tables, **fields)

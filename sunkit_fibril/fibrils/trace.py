@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+import astropy.units as u
 import numpy as np
 from sunpy.map import GenericMap
 
@@ -27,9 +28,11 @@ def trace_fibrils(
     method: str = "network",
     model: str | os.PathLike[str] | None = None,
     threshold: float = 0.5,
+    min_width: u.Quantity | None = None,
     orientation_fit: str = "parametric",
     off_limb: bool = False,
     keep_spoiled: bool = False,
+    clean: bool = True,
     device: str | None = None,
     rng: Rng = 0,
 ) -> FibrilTracing:
@@ -39,8 +42,8 @@ def trace_fibrils(
     Parameters
     ----------
     smap : `~sunpy.map.GenericMap`
-        The image, at any gain and offset. Pixels finer than 0.1 arcsec are resampled internally. Masked and
-        non-finite pixels and flat padding are left out. So is the sky, if the Map has pointing or shows the whole Sun.
+        The image, at any gain and offset. Masked and non-finite pixels and flat padding are left out.
+        So is the sky, if the Map has pointing or shows the whole Sun.
     samples : int, optional
         The number of Monte Carlo samples of the network's weights.
     polarity : {"dark", "bright"}, optional
@@ -54,6 +57,9 @@ def trace_fibrils(
         two methods.
     threshold : float, optional
         The confidence that a fibril must reach or, with "fibrilnet", the probability that its pixels must reach.
+    min_width : `~astropy.units.Quantity`, optional
+        The width of the narrowest fibril to look for. The image is resampled internally to suit it. By default it
+        follows from the image; give one value to compare telescopes.
     orientation_fit : {"parametric", "polynomial", "quadratic"}, optional
         Fit x and y along the curve; or y on x, to degree 10 as in Jiang et al. (2021) or to degree 2 as in
         Jing et al. (2011). The last two fail on steep and hooked fibrils, and give no errors.
@@ -62,6 +68,8 @@ def trace_fibrils(
     keep_spoiled : bool, optional
         Trace a whole disk as it is, whatever `check_disk` finds. By default its obscured parts are left out, and it is
         refused if its limb is not round or not where the header says. The check's measures are recorded either way.
+    clean : bool, optional
+        Remove fill values, padding, hot pixels, dead lines and stripes first. The result's ``cleaning`` counts them.
     device : str, optional
         "cpu", "cuda" or "mps"; by default the best one present.
     rng : int or `numpy.random.Generator`, optional
@@ -88,7 +96,9 @@ def trace_fibrils(
         raise ValueError(f"threshold is {threshold!r}; give a probability between 0 and 1.")
     if method == "threshold" and model is not None:
         raise ValueError("method='threshold' uses no model; leave out one of the two.")
-    prepared = prepare_map(smap, polarity=polarity, off_limb=off_limb, keep_spoiled=keep_spoiled)
+    prepared = prepare_map(
+        smap, polarity=polarity, min_width=min_width, off_limb=off_limb, keep_spoiled=keep_spoiled, clean=clean
+    )
     working = prepared.working
     provenance: dict[str, Any] = {
         "METHOD": method,
@@ -96,6 +106,9 @@ def trace_fibrils(
         "THRESHLD": float(threshold),
         "ANGLEFIT": orientation_fit,
         "OFFLIMB": bool(off_limb),
+        "MINWIDTH": prepared.min_width,
+        "WIDTHSRC": "image" if min_width is None else "argument",
+        "CLEAN": bool(clean),
     }
     if prepared.quality is not None:
         provenance |= prepared.quality.header_cards()

@@ -1,6 +1,6 @@
-"""The image that the tracers work on: mended, on square pixels no finer than the training data, and normalised."""
+"""The image that the tracers work on: mended, on square pixels of a chosen size, and normalised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +17,10 @@ from sunkit_fibril.fibrils.normalise import box_contrast, intensity_step, limb_d
 TRAINING_SCALE = 0.1
 #: The shortest side that can be traced, in working pixels.
 SMALLEST_SIDE = 16
-# The network is trained on a range of widths, so pixels this close to the wanted size are left alone.
-_SCALE_TOLERANCE = 1.12
+#: The FWHM of the narrowest fibril that can be found, in working pixels.
+MIN_WIDTH_PIXELS = 2.5
+#: Pixels within this factor of the wanted size are left alone, and so are those as nearly square as the second.
+SCALE_TOLERANCE, SQUARE_TOLERANCE = 1.05, 1.12
 # A cosmic ray's hit fits inside a square ring of this radius.
 _HIT_RADIUS = 3
 
@@ -41,6 +43,8 @@ class WorkingImage:
         The same on the input grid, less the pixels that had to be mended.
     zoom : `numpy.ndarray`
         Input pixels a working pixel, along (x, y).
+    cleaning : dict
+        What was changed, as in `FibrilTracing.cleaning`.
     """
 
     intensity: NDArray[np.float32]
@@ -48,6 +52,7 @@ class WorkingImage:
     valid: NDArray[np.bool_]
     trusted: NDArray[np.bool_]
     zoom: NDArray[np.float64]
+    cleaning: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def contrast(self) -> NDArray[np.float32]:
@@ -68,14 +73,11 @@ def rescale(points: NDArray[np.complex128], zoom_x: float, zoom_y: float) -> NDA
     return (points.real + 0.5) / zoom_x - 0.5 + 1j * ((points.imag + 0.5) / zoom_y - 0.5)
 
 
-def working_shape(shape: tuple[int, ...], pixel_matrix: NDArray[np.float64]) -> tuple[int, int]:
-    """Return the rows and columns of the working grid for an image with this ``pixel_matrix``, in arcsec."""
+def working_shape(shape: tuple[int, ...], pixel_matrix: NDArray[np.float64], wanted: float) -> tuple[int, int]:
+    """Return the rows and columns of a grid with pixels of the ``wanted`` size. It and the matrix are in arcsec."""
     sizes = np.hypot(*pixel_matrix)[::-1]
-    wanted = max(TRAINING_SCALE, sizes.min())
-    if np.abs(np.log(sizes / wanted)).max() < np.log(_SCALE_TOLERANCE):
+    if abs(np.log(sizes / wanted).mean()) < np.log(SCALE_TOLERANCE) and sizes.max() < SQUARE_TOLERANCE * sizes.min():
         return shape[0], shape[1]
-    # Stretching the coarse axis of a sparse raster more than threefold would only invent streaks.
-    wanted = max(wanted, sizes.max() / 3)
     rows, columns = np.round(np.array(shape) * sizes / wanted).astype(int).tolist()
     return rows, columns
 
@@ -86,12 +88,13 @@ def make_working_image(
     shape: tuple[int, ...],
     *,
     bright: bool = False,
+    clean: bool = True,
     radius: NDArray[np.float32] | None = None,
 ) -> WorkingImage:
     """Prepare an image on a grid of ``shape``. ``radius``, in solar radii, is given to remove limb darkening."""
     sample = sample_of(data, valid)
-    fill = Fill.find(data, sample).holds(data) & valid
-    if not bright:
+    fill = Fill.find(data, sample).holds(data) & valid if clean else np.zeros(data.shape, bool)
+    if clean and not bright:
         fill |= find_glare(data, valid, sample)
     if fill.any():
         sample = sample_of(data, valid & ~fill)
@@ -100,20 +103,23 @@ def make_working_image(
     step = intensity_step(sample) / abs(unit)
     with np.errstate(over="ignore"):
         scaled = np.clip((data - level) / unit, -1e6, 1e6).astype(np.float32, copy=False)
-    intensity, has_value, trusted = _clean(scaled, valid, fill, float(step))
+    untouched = (np.where(valid, scaled, np.float32(0)), valid, valid, 0)
+    intensity, has_value, trusted, levelled = _clean(scaled, valid, fill, float(step)) if clean else untouched
+    dropped, mended = int(np.count_nonzero(valid & ~has_value)), int(np.count_nonzero(has_value & ~trusted))
     if shape != data.shape:
         intensity, has_value = resize_valid(intensity, has_value, shape)
         radius = None if radius is None else resize(radius, shape)
     flattened = (
         intensity if radius is None or not has_value.any() else intensity - limb_darkening(intensity, has_value, radius)
     )
-    return WorkingImage(flattened, step, has_value, trusted, np.divide(data.shape, shape)[::-1])
+    cleaning = {"dropped": dropped, "mended": mended, "levelled": levelled}
+    return WorkingImage(flattened, step, has_value, trusted, np.divide(data.shape, shape)[::-1], cleaning)
 
 
 def _clean(
     scaled: NDArray[np.float32], valid: NDArray[np.bool_], fill: NDArray[np.bool_], step: float
-) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
-    """Return the image without its defects, the pixels that then have a value, and those that were not interpolated."""
+) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_], int]:
+    """Return the mended image, its pixels with a value, those not interpolated, and the number of levelled lines."""
     usable = valid & ~fill
     constant = fill | find_dead_lines(scaled, usable)
     usable &= ~constant
@@ -123,10 +129,10 @@ def _clean(
         np.where(constant, scaled, intensity) if constant.any() else intensity, has_value | constant
     )
     trusted = has_value & usable & (intensity == scaled)
-    if level_rows(intensity, has_value, step) | level_rows(intensity.T, has_value.T, step):
+    if levelled := level_rows(intensity, has_value, step) + level_rows(intensity.T, has_value.T, step):
         trusted &= has_value
         intensity, has_value = mend_pixels(intensity, has_value)
-    return intensity, has_value, trusted
+    return intensity, has_value, trusted, levelled
 
 
 def near_invalid(valid: NDArray[np.bool_], pixels: int) -> NDArray[np.bool_]:

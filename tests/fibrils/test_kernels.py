@@ -1,11 +1,13 @@
 """The array steps between the image and the curves."""
 
+import astropy.units as u
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+import sunkit_fibril as sf
 from sunkit_fibril._utils.angles import axial, axial_difference, doubled, undoubled
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.fibrils.centrelines.linking import link_chains
@@ -14,7 +16,7 @@ from sunkit_fibril.fibrils.cleaning import find_padding, grow, mend_pixels
 from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL, draw_curves
 from sunkit_fibril.fibrils.curves.polynomials import fit_y_on_x
 from sunkit_fibril.fibrils.normalise import box_contrast
-from sunkit_fibril.fibrils.working_image import working_shape
+from sunkit_fibril.fibrils.preprocess import prepare_map
 
 seeds = st.integers(0, 2**32 - 1)
 angles = st.floats(-1000, 1000)
@@ -96,7 +98,8 @@ def test_padding_is_found_with_its_rim():
     [((0.1, 0.1), (300, 600)), ((1, 1), (300, 600)), ((0.03, 0.03), (90, 180)), ((0.2, 0.4), (600, 600))],
 )
 def test_only_fine_or_oblong_pixels_are_resampled(sizes, expected):
-    assert working_shape((300, 600), np.diag(sizes)) == expected
+    smap = sf.make_map(np.ones((300, 600)), scale=sizes * u.arcsec / u.pix)
+    assert prepare_map(smap, polarity="dark").working.valid.shape == expected
 
 
 @given(seeds, st.integers(1, 50), st.integers(1, 50))

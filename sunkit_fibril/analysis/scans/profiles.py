@@ -9,7 +9,7 @@ from scipy import sparse
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril.analysis._lookup import Corners
-from sunkit_fibril.fibrils.editing.extraction import in_pixels, working_pixel
+from sunkit_fibril.fibrils.editing.extraction import in_pixels
 from sunkit_fibril.spectra.lines.setup import LineSetup
 
 # The spectra are read along the fibril and its two flanks, at these multiples of its FWHM. Further out, the flanks
@@ -49,11 +49,11 @@ class MeanSpectra(NamedTuple):
         return np.fmax.reduce(self.contrast) > _LEAST_GAIN * np.maximum(self.photospheric, 0)
 
 
-def read_profiles(setup: LineSetup, curves: Curves, bright: bool) -> MeanSpectra:
-    """Read the spectra of all the curves in one pass over the cube."""
+def read_profiles(setup: LineSetup, curves: Curves, bright: bool, step: float) -> MeanSpectra:
+    """Read the spectra of all the curves in one pass over the cube. ``step`` is the working pixel, in arcsec."""
     grid, count = setup.spectra.grid, len(curves)
     curves = in_pixels(curves, grid)
-    widths = np.fmax(curves["width"], 2 * working_pixel(grid))
+    widths = np.fmax(curves["width"], 2 * step)
     normal = grid.pixel_steps(1j * curves["tangent"] * widths)
     x, y = curves.xy.T[:, None] + normal[:, None] * _ACROSS[:, None]
     corners = Corners.around(x.ravel(), y.ravel(), grid.shape)

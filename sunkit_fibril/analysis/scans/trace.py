@@ -26,6 +26,7 @@ from sunkit_fibril.analysis.scans.profiles import read_profiles, wavelengths_see
 from sunkit_fibril.analysis.scans.velocities import cloud_centres
 from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
 from sunkit_fibril.fibrils.editing.rebuild import EVIDENCE_MAPS, LINE_MAPS, rebuild
+from sunkit_fibril.fibrils.preprocess import natural_min_width
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import trace_fibrils
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
@@ -50,8 +51,10 @@ def trace_scan(
     polarity: str = "dark",
     model: str | os.PathLike[str] | None = None,
     threshold: float = 0.5,
+    min_width: u.Quantity | None = None,
     off_limb: bool = False,
     keep_spoiled: bool = False,
+    clean: bool = True,
     device: str | None = None,
     rng: Rng = 0,
 ) -> FibrilTracing:
@@ -72,7 +75,9 @@ def trace_scan(
         The zero of velocity. The default is the cube's own, or else the centre of the line in the mean profile.
     normalise_planes : `bool` or array-like, optional
         As for `fit_line`. Planes that were each scaled on their own are traced without it, but get no velocities.
-    samples, polarity, model, threshold, off_limb, keep_spoiled, device, rng
+    min_width : `~astropy.units.Quantity`, optional
+        As for `trace_fibrils`. One value serves all bands; by default it is that of the sharpest.
+    samples, polarity, model, threshold, off_limb, keep_spoiled, clean, device, rng
         As for `trace_fibrils`.
 
     Returns
@@ -110,10 +115,12 @@ def trace_scan(
         "threshold": threshold,
         "device": device,
     }
-    options |= {"off_limb": off_limb, "keep_spoiled": keep_spoiled, "rng": draw_seed(rng)}
+    options["min_width"] = _finest_width(setup, bands) if min_width is None else min_width
+    cards["WIDTHSRC"] = "image" if min_width is None else "argument"
+    options |= {"clean": clean, "off_limb": off_limb, "keep_spoiled": keep_spoiled, "rng": draw_seed(rng)}
     tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
-    curves = merge(traced, working_pixel(spectra.grid))
-    curves, columns = _measure_spectra(setup, bands, curves, rest, bright)
+    curves = merge(traced, step := working_pixel(tracing))
+    curves, columns = _measure_spectra(setup, bands, curves, rest, bright, step)
 
     # Widths and contrasts are measured where the contrast is greatest. Labels run from the blue wing to the red.
     homes = np.abs(columns["wavelength"][:, None] - bands.wavelengths).argmin(axis=1)
@@ -135,6 +142,19 @@ def trace_scan(
     for name in (*LINE_MAPS, *EVIDENCE_MAPS, "image"):
         getattr(tracing, name).meta.update({key: value for key, value in cards.items() if value is not None})
     return tracing
+
+
+def natural_scan_width(cube: NDCube, window: u.Quantity | None) -> u.Quantity:
+    """Return the ``min_width`` at which a scan is traced by default."""
+    setup = set_up(unpack_cube(cube), window, None, None, "auto", False, "cloud")
+    return _finest_width(setup, bin_planes(setup, whole_window=window is not None))
+
+
+def _finest_width(setup: LineSetup, bands: Bands) -> u.Quantity:
+    maps = (
+        setup.spectra.grid.to_map(image, name="Band", unit=u.one, cmap="gray", provenance={}) for image in bands.images
+    )
+    return min(map(natural_min_width, maps))
 
 
 def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float, str]:
@@ -165,7 +185,8 @@ def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTrac
             prominence = np.fmax(catalog["contrast"].value, 1e-3) * catalog["length"].value
             traced.append(extract(tracing, catalog["label"]).with_properties(prominence=prominence))
             if empty is None:
-                empty = tracing[:0]
+                empty = replace(tracing[:0], cleaning={})
+            empty.cleaning.update({key: empty.cleaning.get(key, 0) + count for key, count in tracing.cleaning.items()})
             likelier = np.isnan(empty.probability.data) | (tracing.probability.data > empty.probability.data)
             for name in EVIDENCE_MAPS:
                 np.copyto(getattr(empty, name).data, getattr(tracing, name).data, where=likelier)
@@ -175,14 +196,14 @@ def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTrac
 
 
 def _measure_spectra(
-    setup: LineSetup, bands: Bands, curves: Curves, rest: float, bright: bool
+    setup: LineSetup, bands: Bands, curves: Curves, rest: float, bright: bool, step: float
 ) -> tuple[Curves, dict[str, NDArray[np.float64]]]:
     """Return the whole fibrils that lie in the chromosphere, and their `_SPECTRAL_COLUMNS`."""
     values = np.full((len(_SPECTRAL_COLUMNS), len(curves)), np.nan)
     if curves:
-        profiles = read_profiles(setup, curves, bright)
-        if len(joined := join_by_spectrum(curves, profiles.contrast, working_pixel(setup.spectra.grid))) < len(curves):
-            curves, profiles, values = joined, read_profiles(setup, joined, bright), values[:, : len(joined)]
+        profiles = read_profiles(setup, curves, bright, step)
+        if len(joined := join_by_spectrum(curves, profiles.contrast, step)) < len(curves):
+            curves, profiles, values = joined, read_profiles(setup, joined, bright, step), values[:, : len(joined)]
         values[:3] = wavelengths_seen(setup.wavelengths, profiles.contrast) + profiles.shifts
         if bands.have_spectra:
             centres, errors = cloud_centres(setup.wavelengths, bands.wavelengths, setup.usual_line, profiles)

@@ -1,6 +1,6 @@
 """Link the fibrils of a time series into tracks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import astropy.units as u
@@ -15,9 +15,11 @@ from sunkit_fibril.analysis.tracking.linking.matching import Limits
 from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
 from sunkit_fibril.analysis.tracking.tables import CATALOG_COLUMNS, Motions, frame_table, track_table
+from sunkit_fibril.fibrils.editing.extraction import working_pixel
+from sunkit_fibril.fibrils.preprocess import FRAMES_FOR_SCALE, natural_min_width
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import trace_fibrils
-from sunkit_fibril.fibrils.working_image import TRAINING_SCALE
+from sunkit_fibril.fibrils.working_image import MIN_WIDTH_PIXELS
 
 _DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.8, 4
 _GAP_CADENCES = 3.5
@@ -63,7 +65,7 @@ def track_fibrils(
     max_gap : `~astropy.units.Quantity`, optional
         The longest time between sightings. By default 3.5 times the median cadence, which allows two missed frames.
     **options
-        For `~sunkit_fibril.trace_fibrils`.
+        For `~sunkit_fibril.trace_fibrils`. One ``min_width`` serves all frames, by default the median of five.
 
     Returns
     -------
@@ -98,7 +100,10 @@ def track_fibrils(
         max_gap=positive_value(max_gap, u.s, "max_gap"),
         min_probability=min_probability,
     )
-    resolution = max(TRAINING_SCALE, *(grid.pixel_size for grid in grids))
+    if options.get("min_width") is None:
+        options["min_width"] = _usual_width(frames)
+    pixel = positive_value(options["min_width"], u.arcsec, "min_width") / MIN_WIDTH_PIXELS
+    resolution = max(pixel, *(grid.pixel_size for grid in grids))
 
     linker, catalogs, fields = Linker(limits, resolution), [], []
     with progress_bar(len(frames), "Tracking", unit="frame") as bar:
@@ -130,3 +135,15 @@ def track_fibrils(
     sighting_rows = motions.table(catalogs, frame_rows, pointings, resolution if corrected else None)
     catalog = track_table(sighting_rows, frame_rows, grids[0], linker.lives.finish(), motions.slit_spacing())
     return FibrilTracks(catalog, sighting_rows, frame_rows, grids[0], limits._asdict() | {"corrected": corrected})
+
+
+def _usual_width(frames: Sequence[Any]) -> u.Quantity:
+    """Return the median ``min_width`` of a few frames: that at which they were traced, or would be on their own."""
+    chosen = (frames[index] for index in np.unique(np.linspace(0, len(frames) - 1, FRAMES_FOR_SCALE).astype(int)))
+    widths = [
+        MIN_WIDTH_PIXELS * working_pixel(frame) * u.arcsec
+        if isinstance(frame, FibrilTracing)
+        else natural_min_width(frame)
+        for frame in chosen
+    ]
+    return np.median(u.Quantity(widths))

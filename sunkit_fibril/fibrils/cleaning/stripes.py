@@ -23,20 +23,20 @@ _WIDEST_BAD_LINE = 3
 _FLAT_RUN = 15
 
 
-def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float) -> bool:
+def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float) -> int:
     """
     Remove the stripes along the rows of ``image``, and take the bad lines out of ``valid``, both in place.
 
-    Returns whether there were any. An image without stripes is not touched. ``step`` is that of the digitisation.
+    Returns the number of rows that changed, which is 0 without stripes. ``step`` is that of the digitisation.
     """
     columns = image.shape[1]
     if min(image.shape) < _SHORTEST_ROW:
-        return False
+        return 0
     # The first look is lenient, and spares a clean image the cost of the second.
     sample = np.linspace(0, columns - 1, min(_SAMPLED, columns)).astype(np.intp)
     steps = _Steps(image[:, sample], valid[:, sample])
     if not (steps.everywhere() or steps.significant(step, 0.6).any()):
-        return False
+        return 0
     stride = max(1, columns // 1024)
     steps = _Steps(image[:, ::stride], valid[:, ::stride])
     smooth_stripes = columns >= _LONG_ROW and steps.many() and steps.over_structure()
@@ -45,15 +45,17 @@ def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float
         offsets = _without_trend(np.append(0, np.cumsum(steps.typical)))
         image -= offsets[:, None].astype(np.float32) * valid
         _level_gain(image, valid, offsets, stride)
-        return True
+        return len(image)
     jumps = np.where(steps.significant(step, 0.8) & steps.sharp(), steps.typical, 0)
     edges = np.flatnonzero(jumps)
+    changed = np.zeros(len(image), bool)
     for first, second in pairwise(edges):
         if second - first <= _WIDEST_BAD_LINE and jumps[first] * jumps[second] < 0:
-            valid[first + 1 : second + 1] = False
+            valid[first + 1 : second + 1], changed[first + 1 : second + 1] = False, True
             jumps[[first, second]] = 0
-    image -= np.append(0, np.cumsum(jumps)).astype(np.float32)[:, None] * valid
-    return edges.size > 0
+    offsets = np.append(0, np.cumsum(jumps)).astype(np.float32)
+    image -= offsets[:, None] * valid
+    return int(np.count_nonzero(changed | (offsets != 0)))
 
 
 def _drop_striped_padding(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> None:
@@ -100,7 +102,7 @@ class _Steps:
     def everywhere(self) -> bool:
         """Tell whether most rows are striped, and deeply enough to matter."""
         if _without_trend(self.typical).std() <= 0.1 * self.spread.mean():
-            return False
+            return 0
         signs = np.sign(_without_trend(self.parts)) * self.seen
         pairs = ((signs[:, i] * signs[:, j], self.seen[:, i] & self.seen[:, j]) for i, j in ((0, 2), (1, 3), (0, 3)))
         return all(same.sum() > max(_AGREEMENT * seen.sum(), 3 * np.sqrt(seen.sum() + 1)) for same, seen in pairs)

@@ -26,6 +26,10 @@ def resample(curves: Curves, *, step: float = 0, sizes: Indices | None = None) -
     places = (np.interp(wanted, along, index) if step else wanted).clip(first[owners], last[owners])
     before = places.astype(np.intp)
     points, fields = interpolate(curves, before, np.ceil(places).astype(np.intp), places - before)
+    if "link_probability" in fields:
+        # A doubtful join may be one point wide, and must not be smoothed away.
+        nearest = np.round(np.interp(index, places, np.arange(len(places)))).astype(np.intp)
+        np.fmin.at(fields["link_probability"], nearest, curves["link_probability"])
     return Curves(points, starts_of(sizes), fields, curves.properties)
 
 

@@ -100,6 +100,11 @@ def join(tracing: "FibrilTracing", labels: Any, max_gap: u.Quantity | None) -> "
     # The joined fibril runs the same way as the first of its parts.
     first = chain["source"][chain["source"] < parts.sizes[0]]
     chain = chain.part(slice(None, None, 1 if first[0] <= first[-1] else -1))
+    # The user has decided that the parts are one fibril, so the points on both sides of each bridge are certain.
+    bridge = np.diff(parts.owners[chain["source"]]) != 0
+    certain = np.r_[bridge, False] | np.r_[False, bridge]
+    chain = chain.with_fields(link_probability=np.where(certain, 1.0, chain["link_probability"]))
+    chain = chain.with_properties(length_error=np.linalg.norm(parts.properties["length_error"]))
     rated = np.isfinite(confidence := parts.properties["confidence"])
     mean = np.average(confidence[rated], weights=parts.lengths[rated]) if rated.any() else np.nan
     problem = f"Fibrils {labels} have no pixels of their own when joined."
@@ -127,7 +132,7 @@ def split(tracing: "FibrilTracing", label: int, at: SkyCoord) -> "FibrilTracing"
 
 def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "FibrilTracing":
     """Add a fibril along a path, or along the ridge nearest to it."""
-    grid, step = tracing.grid, working_pixel(tracing.grid)
+    grid, step = tracing.grid, working_pixel(tracing)
     x, y = place_on(path, grid, "path")
     x, y = grid.to_pixels(vertices_of(grid, x, y))
     rows, columns = grid.shape
@@ -146,8 +151,12 @@ def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "F
         found = snap_to_ridge(positions, tracing.image.data, grid, step, reach, bright=tracing.polarity == "bright")
         positions, directions, error = found or (positions, directions, error)
     curve = Curves.single(positions, **{name: np.full(len(positions), np.nan) for name in POINT_COLUMNS})
-    curve = curve.with_fields(axis=np.exp(2j * np.angle(directions)), orientation_error=error)
-    curve = curve.with_properties(label=_new_label(tracing), confidence=np.nan, drawn=True, cut_by_edge=False)
+    curve = curve.with_fields(
+        axis=np.exp(2j * np.angle(directions)), orientation_error=error, link_probability=np.ones(len(error))
+    )
+    curve = curve.with_properties(
+        label=_new_label(tracing), confidence=np.nan, length_error=0.0, drawn=True, cut_by_edge=False
+    )
     problem = (
         f"path has no pixels of its own: it is under {SHORTEST_FIBRIL} pixels long, lies on another fibril, or lies "
         "where the image was not traced."

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import astropy.units as u
 import numpy as np
 
 from sunkit_fibril._utils.angles import undoubled
@@ -9,7 +10,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril.fibrils.catalog import curves_of
-from sunkit_fibril.fibrils.working_image import working_shape
+from sunkit_fibril.fibrils.working_image import MIN_WIDTH_PIXELS
 
 if TYPE_CHECKING:
     from sunkit_fibril.fibrils.result import FibrilTracing
@@ -21,6 +22,7 @@ def extract(tracing: "FibrilTracing", labels: Any) -> Curves:
     curves, catalog = curves_of(tracing.points[rows]), tracing.catalog
     rows = rows_of(catalog["label"], labels)
     properties = {name: np.asarray(catalog[name])[rows] for name in ("confidence", "drawn", "cut_by_edge")}
+    properties["length_error"] = catalog["length_error"].to_value(u.arcsec)[rows]
     return curves.with_points(offsets_of(tracing.grid, *curves.xy.T)).with_properties(**properties)
 
 
@@ -50,8 +52,9 @@ def in_pixels(curves: Curves, grid: SkyGrid) -> Curves:
     return curves.with_points(x + 1j * y).with_fields(tangent=tangent, axis=tangent**2, distance=distance)
 
 
-def working_pixel(grid: SkyGrid) -> float:
-    """Return the size in arcsec of the pixels that the tracer works on, which is also the spacing of points."""
-    return grid.pixel_size * float(
-        np.sqrt(np.prod(np.divide(grid.shape, working_shape(grid.shape, grid.pixel_matrix))))
-    )
+def working_pixel(tracing: "FibrilTracing") -> float:
+    """Return the size in arcsec of the pixels that the tracer worked on, which is also the spacing of points."""
+    if np.isnan(tracing.min_width):
+        # Files before version 3 do not give it. Their pixels were the image's, but no finer than 0.1 arcsec.
+        return max(0.1, float(np.hypot(*tracing.grid.pixel_matrix).min()))
+    return float(tracing.min_width.to_value(u.arcsec)) / MIN_WIDTH_PIXELS

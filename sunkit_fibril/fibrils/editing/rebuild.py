@@ -60,7 +60,7 @@ def on_grid(tracing: "FibrilTracing", grid: SkyGrid) -> "FibrilTracing":
 
 def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> Any:
     """Tell which curves, in pixels, have an end near the frame's edge or near pixels that were not traced."""
-    reach = round(CUT_PIXELS * working_pixel(tracing.grid) / tracing.grid.pixel_size)
+    reach = round(CUT_PIXELS * working_pixel(tracing) / tracing.grid.pixel_size)
     boxes = (
         tracing.probability.data[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1]
         for x, y in np.round(curves.xy[curves.tips]).astype(int)
@@ -70,7 +70,7 @@ def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> Any:
 
 def _draw_and_measure(tracing: "FibrilTracing", curves: Curves, images: LineImages) -> tuple[QTable, QTable] | None:
     """Draw the curves into ``images``, and return the catalog and the points of those that got pixels."""
-    grid, step = tracing.grid, working_pixel(tracing.grid)
+    grid, step = tracing.grid, working_pixel(tracing)
     curves = in_pixels(resample(curves, step=step), grid)
     pixels, places = _free_pixels(tracing, curves, images)
     if not len(pixels):

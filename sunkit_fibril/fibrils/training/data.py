@@ -108,8 +108,9 @@ def make_frames(
     frames = []
     for index, item in enumerate(images):
         smap, own = (item.image, item) if isinstance(item, FibrilTracing) else (item, None)
-        prepared = prepare_map(smap, polarity=polarity, keep_spoiled=True, name=f"images[{index}]")
         label = own if labels is None else labels[index]
+        width = label.min_width if isinstance(label, FibrilTracing) and np.isfinite(label.min_width) else None
+        prepared = prepare_map(smap, polarity=polarity, min_width=width, keep_spoiled=True, name=f"images[{index}]")
         if label is None:
             frames.append(frame_from_lines(prepared, threshold_skeleton(prepared.working.contrast), complete=False))
         elif isinstance(label, FibrilTracing):
