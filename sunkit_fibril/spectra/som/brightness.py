@@ -44,7 +44,8 @@ class Brightness:
             place * _PATCHES_ALONG_A_SIDE // side
             for place, side in zip(np.divmod(sample.pixels, sample.field[1]), sample.field, strict=True)
         )
-        totals = sum_members(sample.values, rows * _PATCHES_ALONG_A_SIDE + columns, _PATCHES_ALONG_A_SIDE**2).T
+        patches = (rows * _PATCHES_ALONG_A_SIDE + columns).astype(np.int32)
+        totals = sum_members(sample.values, patches, _PATCHES_ALONG_A_SIDE**2).T
         with np.errstate(all="ignore"):
             means = (totals[:-1] / totals[-1]).astype(np.float32)
         return cls(levels, np.where(means >= faintest[:, None], means, np.float32("nan")), sample.field)

@@ -1,11 +1,13 @@
 """Compiled loops of the self-organizing map. Spectra are the columns of C-ordered float32 arrays."""
 
-import numba
 import numpy as np
+
+from sunkit_fibril._utils.kernels import kernel
 
 # Spectra are compared a tile at a time, so that the loops run across pixels and stay in the cache.
 _TILE = 512
-# Nodes and channels are taken four by four: 16 multiply-adds for 8 loads.
+# Nodes and channels are taken four by four: 16 multiply-adds for 8 loads. With BLAS instead, a default call takes
+# half as long again, and is no longer three times as fast as fastersom.
 _GROUP = 4
 _NEVER_WINS = 1e30
 # In bytes.
@@ -50,7 +52,7 @@ def pack_spectra(values: np.ndarray) -> np.ndarray:
     return tiles.reshape(-1, len(padded) // _GROUP, _GROUP * _TILE)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _scratch(rows: int) -> np.ndarray:
     """Return rows of zeros, each a group of tiles long, that start on a cache line. Others are slower to write."""
     memory = np.zeros(rows * _GROUP * _TILE + _CACHE_LINE, np.float32)
@@ -58,7 +60,7 @@ def _scratch(rows: int) -> np.ndarray:
     return memory[start : start + rows * _GROUP * _TILE].reshape(rows, _GROUP * _TILE)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _load_tile(values: np.ndarray, offset: np.ndarray, factor: np.ndarray, start: int, tile: np.ndarray) -> int:
     """Normalise spectra from ``start`` into ``tile``, over a channel of ones, and return how many there were."""
     channels, count = values.shape
@@ -77,7 +79,7 @@ def _load_tile(values: np.ndarray, offset: np.ndarray, factor: np.ndarray, start
     return width
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _score_group(tile: np.ndarray, packed: np.ndarray, j: int, scores: np.ndarray) -> None:
     """Score a tile against the four nodes from ``j``: equation 2, less a term that all nodes share."""
     for p in range(_GROUP * _TILE):
@@ -97,7 +99,7 @@ def _score_group(tile: np.ndarray, packed: np.ndarray, j: int, scores: np.ndarra
             scores[s] = scores[s] + d0 * x0 + d1 * x1 + d2 * x2 + d3 * x3
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def find_winners(
     values: np.ndarray,
     offset: np.ndarray,
@@ -142,7 +144,7 @@ def find_winners(
                 found[p] = winners[_TILE + p]
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _add_group(tile: np.ndarray, shares: np.ndarray, scale: np.ndarray, j: int, totals: np.ndarray) -> None:
     """Add a tile to the totals of the four nodes from ``j``, each spectrum times its share and its ``scale``."""
     for group in range(len(tile)):
@@ -161,7 +163,7 @@ def _add_group(tile: np.ndarray, shares: np.ndarray, scale: np.ndarray, j: int, 
             totals[j + i // _GROUP, k + i % _GROUP] += sums[i]
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@kernel
 def share_spectra(tiles: np.ndarray, packed: np.ndarray, margin: np.float32, totals: np.ndarray) -> None:
     """
     Add up each node's spectra and, in the next column, their count. ``totals`` is shaped like ``packed``.
@@ -196,22 +198,7 @@ def share_spectra(tiles: np.ndarray, packed: np.ndarray, margin: np.float32, tot
             _add_group(tile, scores[group], whole, group * _GROUP, totals)
 
 
-@numba.njit(nogil=True, cache=True)
-def move_members(values: np.ndarray, before: np.ndarray, after: np.ndarray, totals: np.ndarray) -> None:
-    """Update each node's sum and count for the spectra that changed node."""
-    channels, count = values.shape
-    for p in range(count):
-        old, new = before[p], after[p]
-        if old != new:
-            for k in range(channels):
-                totals[old, k] -= values[k, p]
-                totals[new, k] += values[k, p]
-            totals[old, channels] -= 1
-            totals[new, channels] += 1
-            before[p] = new
-
-
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def measure_members(
     values: np.ndarray,
     centres: np.ndarray,
@@ -257,7 +244,7 @@ def measure_members(
         distance[p] = np.sqrt(squares[place[p]]) if winners[p] >= 0 else np.nan
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@kernel
 def present_spectra(
     spectra: np.ndarray, lateral: np.ndarray, sigma: np.ndarray, eta: np.ndarray, weights: np.ndarray
 ) -> None:

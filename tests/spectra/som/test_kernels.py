@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from sunkit_fibril.spectra.som.kernels import find_winners, measure_members, pack_nodes, pack_spectra, share_spectra
-from sunkit_fibril.spectra.som.training.algorithms import Refiner, train_online
+from sunkit_fibril.spectra.som.training.algorithms import refine, train_online
 from sunkit_fibril.spectra.som.training.layout import orient, principal_subspace
-from sunkit_fibril.spectra.som.training.products import combine_rows, inner_products
 
 problems = st.tuples(st.integers(1, 21), st.integers(1, 1200), st.integers(2, 19), st.integers(0, 99))
 
@@ -53,13 +52,6 @@ def test_members_are_measured_from_their_node(problem):
     np.testing.assert_array_equal(members, belongs.sum(axis=1))
 
 
-@given(problems)
-def test_products_are_those_of_matrices(problem):
-    sample, weights, _ = draw(*problem)
-    np.testing.assert_allclose(combine_rows(weights, sample), weights @ sample, atol=1e-4)
-    np.testing.assert_allclose(inner_products(sample[:2], sample), sample[:2] @ sample.T, atol=1e-2)
-
-
 @pytest.mark.parametrize(("strong", "kept"), [(3, 7), (12, 12), (30, 15)])
 def test_the_subspace_holds_every_component_that_the_nodes_can_resolve(strong, kept):
     rng = np.random.default_rng(0)
@@ -76,7 +68,7 @@ def test_refining_is_lloyds_algorithm():
     for _ in range(4):
         winners = cdist(sample.T, expected).argmin(axis=1)
         expected = np.array([sample[:, winners == node].mean(axis=1) for node in range(6)])
-    np.testing.assert_allclose(Refiner(sample, 6).refine(weights, 4), expected, atol=1e-6)
+    np.testing.assert_allclose(refine(sample, weights, 4), expected, atol=1e-6)
 
 
 def test_online_training_follows_the_papers_equations():

@@ -3,11 +3,11 @@
 from functools import partial, reduce
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril.spectra.som.kernels import (
-    move_members,
     nearest_nodes,
     pack_nodes,
     pack_spectra,
@@ -60,31 +60,26 @@ def order_lattice(sample: np.ndarray, shape: Shape, weights: np.ndarray, orderin
     return weights
 
 
-class Refiner:
-    """Lloyd's algorithm on one sample. It keeps each node's sum, and follows only the spectra that change node."""
+def refine(sample: np.ndarray, weights: np.ndarray, epochs: int) -> np.ndarray:
+    """Move each node to the mean of the spectra that it wins, ``epochs`` times (Lloyd's algorithm)."""
+    parts = [np.ascontiguousarray(part) for part in _split(sample, len(weights))]
+    winners, totals = [np.full(part.shape[1], -1) for part in parts], np.zeros((len(weights), len(sample) + 1))
 
-    def __init__(self, sample: np.ndarray, nodes: int) -> None:
-        self._parts = [np.ascontiguousarray(part) for part in _split(sample, nodes)]
-        self._members: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    def reassign(nodes: np.ndarray, index: int) -> np.ndarray:
+        """Return the change in each node's sum and count. After the first epoch, few spectra change node."""
+        before, after = winners[index], nearest_nodes(parts[index], nodes)
+        winners[index], moved = after, np.flatnonzero(before != after)
+        if before[0] < 0:
+            return sum_members(parts[index], after, len(nodes))
+        spectra = parts[index].take(moved, axis=1)
+        return sum_members(spectra, after[moved], len(nodes)) - sum_members(spectra, before[moved], len(nodes))
 
-    def refine(self, weights: np.ndarray, epochs: int) -> np.ndarray:
-        """Move each node to the mean of the spectra that it wins, ``epochs`` times."""
-        with progress_bar(epochs, "Refining the SOM", unit="epoch") as bar:
-            for _ in range(epochs):
-                totals = thread_map(partial(self._reassign, weights), range(len(self._parts)))
-                weights = _means(reduce(np.add, totals), weights)
-                bar.update()
-        return weights
-
-    def _reassign(self, weights: np.ndarray, index: int) -> np.ndarray:
-        part = self._parts[index]
-        winners = nearest_nodes(part, weights)
-        if index in self._members:
-            before, totals = self._members[index]
-            move_members(part, before, winners, totals)
-        else:
-            self._members[index] = winners, sum_members(part, winners, len(weights))
-        return self._members[index][1]
+    with progress_bar(epochs, "Refining the SOM", unit="epoch") as bar:
+        for _ in range(epochs):
+            totals += sum(thread_map(partial(reassign, weights), range(len(parts))))
+            weights = _means(totals, weights)
+            bar.update()
+    return weights
 
 
 def train_online(
@@ -112,8 +107,7 @@ def train_online(
 
 def squared_distances(weights: np.ndarray) -> np.ndarray:
     """Return the squared distance between each pair of nodes, with infinity on the diagonal."""
-    products = np.einsum("ik,jk->ij", weights, weights)
-    squares = np.maximum(products.diagonal()[:, None] + products.diagonal() - 2 * products, 0)
+    squares = cdist(weights, weights, "sqeuclidean")
     squares.flat[:: len(weights) + 1] = np.inf
     return squares
 
@@ -157,8 +151,7 @@ def _spread(totals: np.ndarray, shape: Shape, sigma: float) -> np.ndarray:
     steps = np.arange(max(shape))
     gaussian = np.exp((steps[:, None] - steps) ** 2 / (-2 * sigma**2))
     down, right = (gaussian[:side, :side] for side in shape)
-    spread = np.einsum("cd,rdk->rck", right, np.einsum("rs,sck->rck", down, totals.reshape(*shape, -1)))
-    return spread.reshape(totals.shape)
+    return (right @ (down @ totals.reshape(shape[0], -1)).reshape(*shape, -1)).reshape(totals.shape)
 
 
 def _means(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,11 +1,8 @@
 """Lay a lattice out along the principal components of the spectra, and number its nodes by a physical rule."""
 
-import math
-
 import numpy as np
 
 from sunkit_fibril.spectra.som.lattice import Shape
-from sunkit_fibril.spectra.som.training.products import combine_rows, inner_products
 from sunkit_fibril.spectra.subsample import thin
 
 # Steps of power iteration: enough to reach a principal component unless the next is nearly as strong.
@@ -41,7 +38,7 @@ def principal_subspace(sample: np.ndarray, varying: np.ndarray, nodes: int) -> n
     orders = np.arange(min(channels, max(_FEWEST_COMPONENTS, nodes - 1)))
     axes = np.cos(np.pi * np.outer(orders, np.arange(channels) + 0.5) / channels)
     for _ in range(_SUBSPACE_PULLS):
-        columns, stretch = np.linalg.qr(inner_products(some, combine_rows(axes, some)).astype(float))
+        columns, stretch = np.linalg.qr((some @ (axes.astype(np.float32) @ some).T).astype(float))
         axes = columns.T
     variances = np.abs(stretch.diagonal()) + 1e-30
     # For normally distributed spectra, classes divide only the components above this level (reverse water-filling).
@@ -62,20 +59,20 @@ def flat_sheet(shape: Shape, sample: np.ndarray, guides: np.ndarray) -> np.ndarr
     would jump from scan to scan, since their signs are free and their order can swap.
     """
     some = thin(sample, _SPECTRA_FOR_COVARIANCE)
-    covariance = inner_products(some, some).astype(float) / some.shape[1]
+    covariance = (some @ some.T).astype(float) / some.shape[1]
     offsets = []
     for axis in guides:
         for _ in range(_PULLS):
-            axis = _unit(np.einsum("ik,k->i", covariance, axis))
-        variance = np.einsum("i,ik,k", axis, covariance, axis)
+            axis = _unit(covariance @ axis)
+        variance = axis @ covariance @ axis
         covariance -= variance * np.outer(axis, axis)
         offsets.append(np.sqrt(abs(variance)) * axis)
-    return np.einsum("aj,ak->jk", _positions(shape), offsets)
+    return _positions(shape).T @ offsets
 
 
 def orient(shape: Shape, weights: np.ndarray, guides: np.ndarray) -> np.ndarray:
     """Turn and mirror the lattice so that the first guide rises along its longer side and the second across it."""
-    along, across = np.einsum("ak,jk->aj", guides, weights - weights.mean(axis=0))
+    along, across = guides @ (weights - weights.mean(axis=0)).T
     along = _unit(along)
     trends = np.array([along, _unit(across - np.sum(across * along) * along)])
     nodes = np.arange(len(weights)).reshape(shape)
@@ -92,4 +89,4 @@ def _positions(shape: Shape) -> np.ndarray:
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (math.hypot(*vector.tolist()) or 1.0)
+    return vector / (np.linalg.norm(vector) or 1.0)

@@ -5,15 +5,13 @@ Training spends its nodes where the spectra are many, so two small regions can e
 cut in two. Here a node is moved when it is idle, or when a class has a gap. Scans without gaps are left as they are.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from sunkit_fibril.spectra.som.kernels import nearest_nodes
-from sunkit_fibril.spectra.som.training.algorithms import Refiner, squared_distances
-from sunkit_fibril.spectra.som.training.products import combine_rows, inner_products
+from sunkit_fibril.spectra.som.training.algorithms import refine, squared_distances
 from sunkit_fibril.spectra.subsample import default_size, thin
 
 _ROUNDS = 16
@@ -44,7 +42,7 @@ class _Cut:
 
     @cached_property
     def centres(self) -> np.ndarray:
-        return inner_products(np.array([~self.upper, self.upper]), self.spectra) / self.sizes[:, None]
+        return np.array([~self.upper, self.upper], np.float32) @ self.spectra.T / self.sizes[:, None]
 
     @property
     def gain(self) -> float:
@@ -52,20 +50,20 @@ class _Cut:
         return float(np.sum(np.diff(self.centres, axis=0) ** 2) / np.sum(1 / self.sizes))
 
 
-def separate_groups(refiner: Refiner, sample: np.ndarray, weights: np.ndarray, sheet: np.ndarray) -> np.ndarray:
+def separate_groups(sample: np.ndarray, weights: np.ndarray, sheet: np.ndarray) -> np.ndarray:
     """Return the repaired nodes. If any has moved, all are seated anew, as near as can be to the flat ``sheet``."""
-    sample = thin(sample, default_size(len(weights)))
+    some = thin(sample, default_size(len(weights)))
     repaired = weights
     for _ in range(_ROUNDS):
-        moved = _move_nodes(sample, repaired)
+        moved = _move_nodes(some, repaired)
         if moved is None:
             break
-        repaired = refiner.refine(moved, _EPOCHS_AFTER_A_MOVE)
+        repaired = refine(sample, moved, _EPOCHS_AFTER_A_MOVE)
     if repaired is weights:
         return weights
     from scipy.optimize import linear_sum_assignment
 
-    return repaired[linear_sum_assignment(np.einsum("ik,jk->ij", sheet, repaired), maximize=True)[1]]
+    return repaired[linear_sum_assignment(sheet @ repaired.T, maximize=True)[1]]
 
 
 def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
@@ -131,21 +129,17 @@ def _best_cut(spectra: np.ndarray) -> _Cut | None:
     squares = np.einsum("kp,kp->p", centred, centred)
     if squares.max() < _SAME_SPECTRUM**2:
         return None
-    longest = centred[None, :, squares.argmax()]
+    longest = centred[:, squares.argmax()]
     for _ in range(3):
-        along = _project(centred, longest)
-        longest = inner_products(along, centred)
+        along = longest / np.linalg.norm(longest) @ centred
+        longest = centred @ along
     # A small group beside a large one hardly lengthens the class, but makes it lopsided.
-    lopsided = inner_products(squares - along**2, centred)
-    views = np.concatenate([along, _project(centred, lopsided)]) if lopsided.any() else along
+    lopsided = centred @ (squares - along**2)
+    views = np.array([along, lopsided @ centred] if lopsided.any() else [along])
     fullness, upper = _emptiest_place(views)
     if fullness >= _GAP:
-        upper = along[0] > 0
+        upper = along > 0
     return _Cut(spectra, upper, fullness) if 0 < np.count_nonzero(upper) < count else None
-
-
-def _project(centred: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    return combine_rows(axis / math.hypot(*axis[0].tolist()), centred)
 
 
 def _emptiest_place(views: np.ndarray) -> tuple[float, np.ndarray]:

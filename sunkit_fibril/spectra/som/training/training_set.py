@@ -14,8 +14,8 @@ from sunkit_fibril.spectra.som.model import Model
 from sunkit_fibril.spectra.som.scaling import Scaling, find_outliers
 from sunkit_fibril.spectra.som.training.algorithms import (
     BATCH_EPOCHS,
-    Refiner,
     order_lattice,
+    refine,
     split_epochs,
     train_online,
 )
@@ -26,7 +26,6 @@ from sunkit_fibril.spectra.som.training.layout import (
     principal_subspace,
     spectral_guides,
 )
-from sunkit_fibril.spectra.som.training.products import combine_rows
 from sunkit_fibril.spectra.som.training.separate_groups import separate_groups
 from sunkit_fibril.spectra.subsample import SAMPLE_SIZE, default_size, thin
 
@@ -146,7 +145,7 @@ class TrainingSet:
     def adapt(self, start: Model, options: Options) -> Model:
         """Train ``start`` further, with each node in its place."""
         if options.method == "batch":
-            weights = Refiner(self.sample, len(start.weights)).refine(start.weights, options.epochs or _WARM_EPOCHS)
+            weights = refine(self.sample, start.weights, options.epochs or _WARM_EPOCHS)
         else:
             rng = np.random.default_rng(options.rng)
             weights = self._train_online(start.shape, start.weights, options, rng, _WARM_SIGMA, _WARM_ETA)
@@ -157,13 +156,12 @@ class TrainingSet:
         ordering, settling, refining = split_epochs(options.epoch_count)
         basis = principal_subspace(sample, self.scaling.factor > 0, nodes)
         if basis is not None:
-            sample, guides = combine_rows(basis, sample), np.einsum("ak,ik->ai", guides, basis)
+            sample, guides = basis.astype(np.float32) @ sample, guides @ basis.T
         sheet = flat_sheet(shape, sample, guides)
         weights = order_lattice(sample, shape, sheet, ordering, settling)
         if basis is not None:
-            weights, sheet = (np.einsum("ji,ik->jk", each, basis) for each in (weights, sheet))
-        refiner = Refiner(self.sample, nodes)
-        return separate_groups(refiner, self.sample, refiner.refine(weights, refining), sheet)
+            weights, sheet = weights @ basis, sheet @ basis
+        return separate_groups(self.sample, refine(self.sample, weights, refining), sheet)
 
     def _train_online(
         self, shape: Shape, weights: np.ndarray, options: Options, rng: np.random.Generator, sigma: float, eta: float
