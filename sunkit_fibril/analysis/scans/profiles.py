@@ -10,6 +10,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril.analysis._lookup import Corners
 from sunkit_fibril.fibrils.editing.extraction import in_pixels
+from sunkit_fibril.spectra.lines.cloud.background import Estimate
 from sunkit_fibril.spectra.lines.setup import LineSetup
 
 # The spectra are read along the fibril and its two flanks, at these multiples of its FWHM. Further out, the flanks
@@ -29,8 +30,10 @@ class MeanSpectra(NamedTuple):
     """Mean spectra as (wavelength, fibril), over the window."""
 
     on: NDArray[np.float32]
-    #: That of the flanks, scaled to the far wings of the fibril if the scan has them.
+    #: The background, scaled to the far wings of the fibril if the scan has them.
     beside: NDArray[np.float32]
+    #: The two flanks, along a first axis, each scaled in the same way.
+    flanks: NDArray[np.float32]
     #: The contrast in the far wings, which that scaling has removed.
     photospheric: NDArray[np.float32]
     #: How far the wavelengths of each fibril lie above those of the window, in Angstrom.
@@ -49,8 +52,14 @@ class MeanSpectra(NamedTuple):
         return np.fmax.reduce(self.contrast) > _LEAST_GAIN * np.maximum(self.photospheric, 0)
 
 
-def read_profiles(setup: LineSetup, curves: Curves, bright: bool, step: float) -> MeanSpectra:
-    """Read the spectra of all the curves in one pass over the cube. ``step`` is the working pixel, in arcsec."""
+def read_profiles(
+    setup: LineSetup, curves: Curves, bright: bool, step: float, estimate: Estimate | None = None
+) -> MeanSpectra:
+    """
+    Read the spectra of all the curves in one pass over the cube.
+
+    ``step`` is the working pixel, in arcsec. The background is the ``estimate``, or else the mean of the flanks.
+    """
     grid, count = setup.spectra.grid, len(curves)
     curves = in_pixels(curves, grid)
     widths = np.fmax(curves["width"], 2 * step)
@@ -65,20 +74,23 @@ def read_profiles(setup: LineSetup, curves: Curves, bright: bool, step: float) -
     def add_up(spectra: Spectra, rows: slice) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
         part = weights[rows.start * grid.shape[1] : rows.stop * grid.shape[1]]
         met, block = np.unique(part.indices), setup.clean(spectra.read(rows), setup.band)
+        block = np.vstack([block, estimate.under(setup, block, rows)]) if estimate else block
         valid = np.isfinite(block)
         return met, (np.array([np.where(valid, block, 0), valid]).reshape(-1, len(block.T)) @ part[:, met]).astype("f4")
 
-    sums = np.zeros((2 * len(setup.wavelengths), shape[1]))
+    sums = np.zeros(((4 if estimate else 2) * len(setup.wavelengths), shape[1]))
     for met, totals in setup.spectra.map_blocks(add_up, "Reading the fibrils' spectra"):
         sums[:, met] += totals
-    total, valid = sums.reshape(2, len(setup.wavelengths), len(_ACROSS), count)
+    total, valid = sums.reshape(2, -1, len(setup.wavelengths), len(_ACROSS), count)
     means = (total / np.where(2 * valid > curves.sizes, valid, np.nan)).astype(np.float32)
     shifts = np.zeros(count) if setup.shifts is None else curves.mean(curves.at(setup.shifts))
-    on, left, right = means.swapaxes(0, 1)
+    on, left, right = means[0].swapaxes(0, 1)
     # At the edge of the data, one flank serves.
     beside = (np.fmin(left, right) + np.fmax(left, right)) / 2
     ratio = _far_wing_ratio(setup, on, beside, bright)
-    return MeanSpectra(on, beside * ratio, (ratio - 1) * (1 if bright else -1), shifts, bright)
+    flanks = np.array([each * _far_wing_ratio(setup, on, each, bright) for each in (left, right)])
+    beside = means[1, :, 0] if estimate else beside * ratio
+    return MeanSpectra(on, beside, flanks, (ratio - 1) * (1 if bright else -1), shifts, bright)
 
 
 def _far_wing_ratio(setup: LineSetup, on: np.ndarray, beside: np.ndarray, bright: bool) -> NDArray[np.float32]:

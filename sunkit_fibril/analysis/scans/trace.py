@@ -206,7 +206,7 @@ def _measure_spectra(
             curves, profiles, values = joined, read_profiles(setup, joined, bright, step), values[:, : len(joined)]
         values[:3] = wavelengths_seen(setup.wavelengths, profiles.contrast) + profiles.shifts
         if bands.have_spectra:
-            centres, errors = cloud_centres(setup.wavelengths, bands.wavelengths, setup.usual_line, profiles)
+            centres, errors = cloud_centres(setup, curves, bright, step)
             values[3:] = np.array([centres - rest, errors]) * SPEED_OF_LIGHT / rest
         curves, values = curves.select(profiles.chromospheric), values[:, profiles.chromospheric]
     return curves, dict(zip(_SPECTRAL_COLUMNS, values, strict=True))

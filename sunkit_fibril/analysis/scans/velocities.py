@@ -1,108 +1,112 @@
-"""
-The Doppler velocity of a fibril, from its mean spectrum and that of its flanks.
-
-Against its own flanks a fibril is often a thin cloud, for which least squares has several minima and lets the source
-function run below zero. So the centre is averaged over a grid of clouds, each weighted by its probability.
-"""
-
-from typing import NamedTuple
+"""The Doppler velocity of a fibril, from the solver and the background of `~sunkit_fibril.fit_cloud`."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sunkit_fibril.analysis.scans.profiles import MeanSpectra
-from sunkit_fibril.spectra.lines.models.cloud import CLOUD, PARAMETERS, WIDEST_CLOUD
-from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT
-from sunkit_fibril.spectra.lines.window import Line
+from sunkit_fibril._utils.curves import Curves, owners_and_ranks
+from sunkit_fibril.analysis.scans.profiles import MeanSpectra, read_profiles
+from sunkit_fibril.spectra.lines.cloud.background import estimate_background
+from sunkit_fibril.spectra.lines.models import cloud
+from sunkit_fibril.spectra.lines.models.engine import Prior
+from sunkit_fibril.spectra.lines.models.least_squares import Samples, window_middle
+from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup
 
-# Wavelengths here are offsets from the line, in units of its FWHM.
-# The first grid has these logarithms of optical depth and Doppler width. Its centres have this step, and go this far
-# beyond the outermost bands.
-_LOG_DEPTHS, _LOG_WIDTHS = np.log(np.geomspace(0.02, 5, 14)), np.log(np.geomspace(0.1, WIDEST_CLOUD, 9))
-_STEP, _BEYOND = 0.05, 0.8
-# Finer grids of this shape follow, each around the clouds of the last that are this near to the best in chi-square.
-_FINE_SHAPE, _REFINEMENTS, _PLAUSIBLE = (11, 11, 15), 2, 12.0
-# The prior of a dark fibril's source function: its mean and its standard deviation, over the core intensity.
+# A fibril is fitted in stretches of about this many points, so that another which crosses it is outvoted.
+_STRETCH = 8
+# In a thin cloud the velocity trades against the source function. This is the prior of a dark fibril's source
+# function: its mean and its standard deviation, over the core intensity.
 _SOURCE, _SOURCE_SPREAD = 0.75, 0.4
-# The flanks differ from the light that falls on the fibril by at least this share of the intensity, and that error is
-# correlated over this range of wavelengths.
+# The background differs from the light that falls on the fibril by at least this share of the intensity, and that error
+# is correlated over this share of the line's FWHM.
 _BACKGROUND_ERROR, _CORRELATION = 0.005, 0.25
-# A velocity is left out if its error is over this many km/s, or if the cloud explains under this share of the contrast.
+# It may also be off by this share of the difference between the two flanks.
+_FLANK_SHARE = 0.25
+# Under a fibril the background may be Doppler shifted. A flank shows that if it is free of other fibrils, which is when
+# it can be made of the background and the fibril to within this share of the intensity.
+_CLEAN_FLANK = 0.005
+# Fewer wavelengths than this cannot tell a clean flank.
+_FEWEST_FOR_SURROUNDINGS = 7
+# The prior of the share of the fibril in a flank: its mean, and its standard deviation.
+_SPILL, _SPILL_SPREAD = 0.15, 0.1
+# A stretch is left out if its error is over this many km/s, or if the cloud explains under this share of the contrast.
 _LARGEST_ERROR, _LEAST_EXPLAINED = 5.0, 0.5
-# Samples closer than this are averaged, to save time.
-_RESOLUTION = 0.05
 
 
-class _Grid(NamedTuple):
-    """Clouds to try."""
-
-    #: The logarithms of optical depth and of Doppler width, and the centres.
-    axes: tuple[np.ndarray, ...]
-    #: The share of the background that each cloud absorbs, with the wavelength last.
-    absorbed: np.ndarray
-
-    @classmethod
-    def of(cls, offsets: np.ndarray, *axes: np.ndarray) -> "_Grid":
-        depth, width, centre = (axis[..., None].astype(np.float32) for axis in np.ix_(*axes))
-        cloud = (np.exp(depth), 0, centre, np.exp(width))
-        return cls(axes, 1.0 - CLOUD.profile(offsets.astype(np.float32), 1, *cloud).astype(float))
-
-    def around(self, offsets: np.ndarray, chosen: np.ndarray) -> "_Grid":
-        """Return a finer grid that holds the ``chosen`` clouds."""
-        axes = (
-            np.linspace(axis[max(places.min() - 1, 0)], axis[min(places.max() + 1, len(axis) - 1)], count)
-            for axis, places, count in zip(self.axes, np.nonzero(chosen), _FINE_SHAPE, strict=True)
-        )
-        return self.of(offsets, *axes)
-
-
-def cloud_centres(wavelengths: np.ndarray, bands: np.ndarray, line: Line, profiles: MeanSpectra) -> NDArray[np.float64]:
-    """Return the wavelength at which each fibril's optical depth is greatest, and its error, in Angstrom."""
-    offsets, (first, last) = ((each - line.centre) / line.width for each in (wavelengths, bands[[0, -1]]))
-    offsets, spectra = _binned(offsets, np.stack([profiles.on, profiles.beside], axis=-1))
-    tried = np.arange(first - _BEYOND, last + _BEYOND, _STEP)
-    grid = _Grid.of(offsets, _LOG_DEPTHS, _LOG_WIDTHS, tried)
-    centres, errors = np.transpose(
-        [_centre(offsets, grid, on, beside, profiles.bright) for on, beside in spectra.transpose(1, 2, 0)]
+def cloud_centres(setup: LineSetup, curves: Curves, bright: bool, step: float) -> NDArray[np.float64]:
+    """Return the wavelength at which the optical depth of each fibril is greatest, and its error, in Angstrom."""
+    counts = np.maximum(curves.sizes // _STRETCH, 1)
+    owners, ranks = owners_and_ranks(counts)
+    stretches = curves.take(slice(None), (curves.sizes[owners] + ranks) // counts[owners], owners)
+    # The surroundings are a background only for dark fibrils in an absorption line. Else the flanks serve.
+    profile = setup.survey.profile[setup.band]
+    on_disk = not bright and setup.usual_line.sign < 0 and np.count_nonzero(profile > 0) >= _FEWEST_FOR_SURROUNDINGS
+    estimate = estimate_background(None, setup) if on_disk else None
+    profiles = read_profiles(setup, stretches, bright, step, estimate)
+    background = _adjusted_to_flanks(setup, profiles) if estimate else profiles.beside
+    difference = np.nan_to_num(profiles.flanks[0] - profiles.flanks[1])
+    (centres, errors), (one, _), (other, _) = (
+        _fit(setup, profiles.on, background + share * difference, bright) for share in (0, _FLANK_SHARE, -_FLANK_SHARE)
     )
-    # A cloud beyond the scan shows only its wing, and one at the end of the grid may lie further out.
-    good = np.abs(centres - offsets[[0, -1]].mean()) < (np.ptp(offsets) + np.diff(offsets).max()) / 2
-    good &= np.abs(centres - tried.mean()) < np.ptp(tried) / 2 - 3 * errors
-    good &= errors * line.width <= _LARGEST_ERROR / SPEED_OF_LIGHT * line.centre
-    return np.where(good, [centres * line.width + line.centre + profiles.shifts, errors * line.width], np.nan)
+    good = errors <= _LARGEST_ERROR / SPEED_OF_LIGHT * setup.usual_line.centre
+    errors = np.hypot(errors, np.nan_to_num(np.fmax(np.abs(one - centres), np.abs(other - centres))))
+    centres, result = centres + profiles.shifts, np.full((2, len(curves)), np.nan)
+    for fibril, own in enumerate(np.split(np.arange(len(owners)), np.cumsum(counts)[:-1])):
+        if 3 * len(chosen := own[good[own]]) >= len(own):
+            # The stretches share the error of the background, so it does not average out.
+            middle = np.median(centres[chosen])
+            scatter = 1.25 * np.sqrt(np.sum((centres[chosen] - middle) ** 2)) / len(chosen)
+            result[:, fibril] = middle, np.hypot(np.median(errors[chosen]), scatter)
+    return result
 
 
-def _binned(offsets: np.ndarray, spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    usable = np.isfinite(spectra).any(axis=(1, 2))
-    if usable.sum() > PARAMETERS:
-        offsets, spectra = offsets[usable], spectra[usable]
-    _, starts, counts = np.unique(offsets // _RESOLUTION, return_index=True, return_counts=True)
-    return np.add.reduceat(offsets, starts) / counts, np.add.reduceat(spectra, starts) / counts[:, None, None]
+def _adjusted_to_flanks(setup: LineSetup, profiles: MeanSpectra) -> np.ndarray:
+    """Return the background with the brightness and the Doppler shift that the clean flanks show."""
+    background, usable = profiles.beside, np.isfinite(profiles.beside).any(axis=1)
+    usable &= np.diff(setup.wavelengths, prepend=0) > 0
+    slope = np.zeros_like(background)
+    if usable.sum() < 2:
+        return background
+    slope[usable] = np.gradient(background[usable], setup.wavelengths[usable], axis=0)
+    level = np.fmax.reduce(background)
+    # flank - background = gain * background + shift * slope + spill * (fibril - background)
+    terms = np.array([background, slope, profiles.on - background]) / level
+    changes, weights = [], []
+    for flank in profiles.flanks:
+        excess = (flank - background) / level - _SPILL * terms[2]
+        valid = np.isfinite(excess + terms.sum(axis=0))
+        excess, design = np.where(valid, excess, 0), np.where(valid, terms, 0)
+        normal = np.einsum("ikp,jkp->pij", design, design) + np.diag(
+            [1e-9, 1e-9, (2 * _CLEAN_FLANK / _SPILL_SPREAD) ** 2]
+        )
+        gain, shift, spill = np.linalg.solve(normal, np.einsum("ikp,kp->pi", design, excess)[..., None])[..., 0].T
+        change = gain * design[0] + shift * design[1]
+        variance = np.sum((excess - change - spill * design[2]) ** 2, axis=0) / np.maximum(valid.sum(axis=0) - 3, 1)
+        changes.append(change * level / np.maximum(1 - _SPILL - spill, 0.5))
+        weights.append((valid.sum(axis=0) > 3) * (_CLEAN_FLANK**2 / (variance + 1e-12)) ** 2)
+    return background + np.einsum("fkp,fp->kp", changes, weights) / (1 + np.sum(weights, axis=0))
 
 
-def _centre(offsets: np.ndarray, grid: _Grid, on: np.ndarray, beside: np.ndarray, bright: bool) -> tuple[float, float]:
-    """Return the mean and the standard deviation of one cloud's centre."""
-    valid, level = np.isfinite(on + beside), np.maximum(np.abs(on), np.abs(beside))
-    if valid.sum() <= PARAMETERS or not (peak := level[valid].max()) > 0:
-        return np.nan, np.nan
-    independent = valid * np.minimum(np.gradient(offsets) / _CORRELATION, 1)
-    weights = independent / (_BACKGROUND_ERROR * np.fmax(level, 0.1 * peak)) ** 2
-    core = max(beside[valid].min(), 0.05 * peak)
-    source, spread = (peak, peak) if bright else (_SOURCE * core, _SOURCE_SPREAD * core)
-    change, excess = np.where(valid, [on - beside, beside - source], 0)
-    cloudless, variance = weights @ change**2, 1.0
-    for remaining in range(_REFINEMENTS, -1, -1):
-        # The model is linear in the source function, which is solved for under its prior.
-        pull, cross = np.moveaxis(grid.absorbed @ (weights * [change, change * excess]).T, -1, 0)
-        norm, lean, own = np.moveaxis(grid.absorbed**2 @ (weights * excess ** np.c_[:3]).T, -1, 0)
-        chi_square = cloudless + 2 * cross + own - (pull + lean) ** 2 / (norm + variance / spread**2)
-        least = chi_square.min()
-        # Where the best cloud fits worse than the error allows, the error is raised to match.
-        variance = max(least / max(independent.sum() - PARAMETERS, 1), 1)
-        if remaining:
-            grid = grid.around(offsets, chi_square <= least + _PLAUSIBLE * variance)
-    if not least < (1 - _LEAST_EXPLAINED) * cloudless:
-        return np.nan, np.nan
-    probability, centres = np.exp((least - chi_square) / (2 * variance)).sum(axis=(0, 1)), grid.axes[2]
-    mean = np.average(centres, weights=probability)
-    return mean, np.sqrt(np.average((centres - mean) ** 2, weights=probability) + np.diff(centres)[0] ** 2 / 12)
+def _fit(setup: LineSetup, on: np.ndarray, background: np.ndarray, bright: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centre of each cloud and its error, which is NaN where no cloud describes the spectrum."""
+    wavelengths, width = setup.wavelengths, setup.usual_line.width
+    with np.errstate(all="ignore"):
+        level = np.maximum(np.abs(on), np.abs(background))
+        peak = np.fmax.reduce(level)
+        independent = np.minimum(np.gradient(wavelengths) / (_CORRELATION * width), 1)
+        deviations = _BACKGROUND_ERROR * np.fmax(level, 0.1 * peak) / np.sqrt(independent)[:, None]
+        samples = Samples.scaled(wavelengths, on, deviations.astype(np.float32), background)
+        core = np.maximum(np.fmin.reduce(background), 0.05 * peak)
+        source, spread = (peak, peak) if bright else (_SOURCE * core, _SOURCE_SPREAD * core)
+        variance = samples.deviation**2
+        for _ in range(2):
+            mean, weight = (source - samples.offset) / samples.scale, np.sqrt(variance) * samples.scale / spread
+            optimum, cloudless = cloud.best_clouds(samples, width, peak > 0, Prior({cloud.SOURCE: 1}, mean, weight))
+            # Where the best cloud fits worse than the error allows, the error is raised to match.
+            variance = np.fmax(optimum.objective / max(independent.sum() - cloud.PARAMETERS, 1), samples.deviation**2)
+        centre = optimum.values[cloud.CENTRE]
+        good = optimum.converged & (optimum.chi_square < (1 - _LEAST_EXPLAINED) * cloudless)
+        # A cloud beyond the scan shows only its wing.
+        good &= np.abs(centre) < 1 + np.diff(samples.x).max() / 2
+        good &= optimum.values[cloud.WIDTH] * samples.half_span < cloud.WIDEST_CLOUD * width
+        found = np.where(good, [centre, np.sqrt(optimum.variances[cloud.CENTRE] * variance)], np.nan).astype(float)
+    return window_middle(wavelengths) + found[0] * samples.half_span, found[1] * samples.half_span

@@ -68,6 +68,15 @@ class Estimate:
     wings: tuple[np.ndarray, ...] = ()
     """The samples of the window by which to set `Background.brightness`, if that is to be done."""
 
+    def under(self, setup: LineSetup, block: np.ndarray, rows: slice) -> np.ndarray:
+        """Return the background of a ``block`` of spectra in the window, and note their brightness. Call it once."""
+        background = self.background.at(setup.spectra.wavelengths, rows)[setup.band]
+        if self.wings:
+            brightness = wing_brightness(block, background, self.wings)
+            self.background.brightness[rows] = brightness.reshape(-1, setup.spectra.grid.shape[1])
+            background *= brightness
+        return background
+
 
 def estimate_background(background: Any, setup: LineSetup) -> Estimate:
     """Understand the argument ``background`` of `fit_cloud`."""

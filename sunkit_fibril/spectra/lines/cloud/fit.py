@@ -7,7 +7,7 @@ import numpy as np
 from ndcube import NDCube
 
 from sunkit_fibril._world.cube.spectra import unpack_cube
-from sunkit_fibril.spectra.lines.cloud.background import Estimate, estimate_background, wing_brightness
+from sunkit_fibril.spectra.lines.cloud.background import Estimate, estimate_background
 from sunkit_fibril.spectra.lines.cloud.result import CloudFit, CloudProfiles
 from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
 from sunkit_fibril.spectra.lines.models.cloud import PARAMETERS, WIDEST_CLOUD, fit_clouds
@@ -108,11 +108,7 @@ def fit_cloud(
 def _fit_block(
     setup: LineSetup, estimate: Estimate, width: float, block: np.ndarray, deviations: np.ndarray | None, rows: slice
 ) -> Fits:
-    background = estimate.background.at(setup.spectra.wavelengths, rows)[setup.band]
-    if estimate.wings:
-        brightness = wing_brightness(block, background, estimate.wings)
-        estimate.background.brightness[rows] = brightness.reshape(-1, setup.spectra.grid.shape[1])
-        background *= brightness
+    background = estimate.under(setup, block, rows)
     with np.errstate(all="ignore"):
         squared = np.fmax((block / background - 1) ** 2, 0)
     eligible = (squared.max(axis=0) >= _LEAST_CONTRAST**2) & (squared.sum(axis=0) >= _ABOVE_SPREAD * estimate.spread)
