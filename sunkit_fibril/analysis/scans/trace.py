@@ -134,6 +134,8 @@ def trace_scan(
         tracing.catalog[name] = columns[name][rows] * unit
     reach = _CORE * setup.usual_line.width
     wing = 1 * (columns["wavelength_min"] > centre + reach) - (columns["wavelength_max"] < centre - reach)
+    # A neighbour can hide one wing of a fibril, which then seems to move the other way.
+    wing[wing * columns["velocity"] < 0] = 0
     tracing.catalog["wing"] = wing[rows].astype(np.int16)
     image = with_data(tracing.mask, bands.composite(bright))
     image.meta["btype"], image.plot_settings = "Greatest contrast in the scan", to_map(image.data).plot_settings
