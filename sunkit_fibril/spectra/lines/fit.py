@@ -154,7 +154,7 @@ def _fit_reversals(setup: LineSetup, block: np.ndarray, deviations: np.ndarray |
 
 def _warn_if_most_fail(status: np.ndarray) -> None:
     # In pure noise, a few fits are degenerate by chance.
-    good = max(np.count_nonzero(status == 0), status.size // 100)
+    good = max(int(np.count_nonzero(status == 0)), status.size // 100)
     other_causes = (FitStatus.NO_LINE | FitStatus.REVERSED).value
     if np.count_nonzero(status & (FitStatus.DEGENERATE.value | other_causes) == FitStatus.DEGENERATE.value) > good:
         warn(f"Most fits are degenerate, so they are NaN. Try a wider window; else {USE_MEASURES}.")
