@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril._utils.kernels import kernel, kernel_part
+from sunkit_fibril._utils.kernels import kernel
 
 Floats = NDArray[np.float64]
+Points = NDArray[np.complex128]
 
 # Seeing and the network tie together the errors of positions within about this many pixels.
 _CORRELATION = 6.0
@@ -19,52 +20,41 @@ _HIGHEST_DEGREE = 40
 _PENALTY = 2.0
 
 
-@kernel_part
-def _orthonormal_basis(abscissa: Floats, weights: Floats, total: float, degree: int) -> tuple[Floats, Floats]:
+@kernel
+def _fit_degrees(abscissa: Floats, ordinate: Points, weights: Floats, degree: int) -> tuple[Points, Floats, Floats]:
     """
-    Return Forsythe's polynomials and their slopes at each point, a row a degree.
+    Return the fit of each degree with its slope, its summed squared residuals, and the leverage of that slope.
 
-    Being orthonormal under the weights, they give the fits of all degrees at once, and stay well conditioned.
-    There are fewer rows if the points do not determine them all. ``total`` is the sum of the weights.
+    Forsythe's polynomials are orthonormal under the weights, so each degree adds one term to the last fit and stays
+    well conditioned. There are fewer degrees if the points do not determine them all.
     """
     size = len(abscissa)
-    values, slopes = np.zeros((degree + 1, size)), np.zeros((degree + 1, size))
-    for index in range(size):
-        values[0, index] = 1 / np.sqrt(total)
+    fits, squares = np.zeros((degree + 1, 2, size), np.complex128), np.zeros(degree + 1)
+    leverages, (value, slope, last_value, last_slope) = np.zeros((degree + 1, size)), np.zeros((4, size))
     norm = 0.0
-    for order in range(degree):
-        centre = square = 0.0
-        for index in range(size):
-            centre += weights[index] * abscissa[index] * values[order, index] ** 2
-        for index in range(size):
-            shifted = abscissa[index] - centre
-            values[order + 1, index] = shifted * values[order, index] - norm * values[order - 1, index]
-            slopes[order + 1, index] = (
-                values[order, index] + shifted * slopes[order, index] - norm * slopes[order - 1, index]
-            )
-            square += weights[index] * values[order + 1, index] ** 2
-        norm = np.sqrt(square)
+    for index in range(size):
+        value[index], norm = 1, norm + weights[index]
+    norm = np.sqrt(norm)
+    for order in range(degree + 1):
         if norm < 1e-4:
-            return values[: order + 1], slopes[: order + 1]
+            return fits[:order], squares[:order], leverages[:order]
+        coefficient, centre, next_square = 0j, 0.0, 0.0
         for index in range(size):
-            values[order + 1, index] /= norm
-            slopes[order + 1, index] /= norm
-    return values, slopes
-
-
-@kernel_part
-def _add_term(
-    ordinate: Floats, weights: Floats, values: Floats, slopes: Floats, fit: Floats, fit_slope: Floats
-) -> float:
-    """Add one basis polynomial's share of ``ordinate`` to a fit, and return the squared residuals that remain."""
-    coefficient = remaining = 0.0
-    for index in range(len(fit)):
-        coefficient += weights[index] * (ordinate[index] - fit[index]) * values[index]
-    for index in range(len(fit)):
-        fit[index] += coefficient * values[index]
-        fit_slope[index] += coefficient * slopes[index]
-        remaining += weights[index] * (ordinate[index] - fit[index]) ** 2
-    return remaining
+            value[index], slope[index] = value[index] / norm, slope[index] / norm
+            coefficient += weights[index] * value[index] * (ordinate[index] - fits[order - 1, 0, index])
+            centre += weights[index] * abscissa[index] * value[index] ** 2
+        for index in range(size):
+            fits[order, 0, index] = fits[order - 1, 0, index] + coefficient * value[index]
+            fits[order, 1, index] = fits[order - 1, 1, index] + coefficient * slope[index]
+            residual, shifted = ordinate[index] - fits[order, 0, index], abscissa[index] - centre
+            squares[order] += weights[index] * (residual.real**2 + residual.imag**2)
+            leverages[order, index] = leverages[order - 1, index] + slope[index] ** 2
+            next_slope = value[index] + shifted * slope[index] - norm * last_slope[index]
+            last_slope[index], slope[index] = slope[index], next_slope
+            last_value[index], value[index] = value[index], shifted * value[index] - norm * last_value[index]
+            next_square += weights[index] * value[index] ** 2
+        norm = np.sqrt(next_square)
+    return fits, squares, leverages
 
 
 def smooth_fit(curves: Curves) -> Curves:
@@ -73,60 +63,28 @@ def smooth_fit(curves: Curves) -> Curves:
 
     Returns the fitted points, with their ``slope`` against ``along`` and the ``direction_error`` in radians.
     """
-    x, y, slope_x, slope_y, error = _fit_parametric(
-        *curves.xy.T.copy(), curves["along"], curves["weight"], curves.starts
-    )
-    return curves.with_points(x + 1j * y).with_fields(slope=slope_x + 1j * slope_y, direction_error=error)
-
-
-@kernel
-def _fit_parametric(x: Floats, y: Floats, distance: Floats, weights: Floats, starts: NDArray[np.intp]) -> Floats:
-    """Return rows of x, y, their slopes and the error, at the degree with the best penalised likelihood."""
-    result = np.zeros((5, len(x)))
-    for path in range(len(starts) - 1):
-        start, stop = starts[path], starts[path + 1]
-        size, weight = stop - start, weights[start:stop]
-        total = 0.0
-        for index in range(size):
-            total += weight[index]
-        highest = min(1 + size // 7, int(2 * np.sqrt(size)), _HIGHEST_DEGREE)
+    fitted, error = np.zeros((2, len(curves.points)), complex), np.zeros(len(curves.points))
+    for part in map(slice, curves.starts[:-1], curves.starts[1:]):
+        size, weights = part.stop - part.start, curves["weight"][part]
+        highest = min(1 + size // 7, int(2 * size**0.5), _HIGHEST_DEGREE)
         # One degree more than may be chosen: the error allows for the next term too.
-        values, slopes = _orthonormal_basis(distance[start:stop], weight, total, highest + 1)
-        fit = np.zeros((4, size))
+        fits, squares, leverages = _fit_degrees(curves["along"][part], curves.points[part], weights, highest + 1)
+        total, squares = weights.sum(), squares[: highest + 1]
         independent = max(total / _CORRELATION, 1.0) + 1
-        best, degree, residual = np.inf, 1, 0.0
-        for order in range(min(highest + 1, len(values))):
-            squares = _add_term(x[start:stop], weight, values[order], slopes[order], fit[0], fit[2])
-            squares += _add_term(y[start:stop], weight, values[order], slopes[order], fit[1], fit[3])
-            misfit = independent * np.log(squares / total + _LEAST_SCATTER**2)
-            criterion = misfit + _PENALTY * order * np.log(independent)
-            if order <= 1 or criterion < best:
-                best, degree, residual = criterion, order, squares
-                for row in range(4):
-                    for index in range(size):
-                        result[row, start + index] = fit[row, index]
-        variance = (residual + _CORRELATION * _USUAL_SCATTER**2) / (max(independent - degree - 2, 0.0) + 1)
-        for index in range(size):
-            leverage = 0.0
-            for order in range(1, min(degree + 2, len(slopes))):
-                leverage += slopes[order, index] ** 2
-            result[4, start + index] = np.sqrt(variance * leverage)
-    return result
+        criterion = independent * np.log(squares / total + _LEAST_SCATTER**2)
+        criterion += _PENALTY * np.log(independent) * np.arange(len(squares))
+        degree = 1 + criterion[1:].argmin() if len(squares) > 1 else 0
+        variance = (squares[degree] + _CORRELATION * _USUAL_SCATTER**2) / (max(independent - degree - 2, 0) + 1)
+        fitted[:, part], error[part] = fits[degree], np.sqrt(variance * leverages[: degree + 2][-1])
+    return curves.with_points(fitted[0]).with_fields(slope=fitted[1], direction_error=error)
 
 
-@kernel
 def fit_y_on_x(x: Floats, y: Floats, starts: NDArray[np.intp], highest: int) -> Floats:
     """Return the slope at each point of the polynomial up to degree ``highest`` with the best R-squared (eq. 2)."""
-    result = np.full(len(x), np.inf)
-    for path in range(len(starts) - 1):
-        start, stop = starts[path], starts[path + 1]
-        weight, fit = np.ones(stop - start), np.zeros((2, stop - start))
-        values, slopes = _orthonormal_basis(x[start:stop], weight, stop - start, min(highest, stop - start - 1))
-        best = np.inf
-        for order in range(len(values)):
-            squares = _add_term(y[start:stop], weight, values[order], slopes[order], fit[0], fit[1])
-            if order > 0 and squares < best - 1e-9:
-                best = squares
-                for index in range(stop - start):
-                    result[start + index] = fit[1, index]
-    return result
+    slopes = np.full(len(x), np.inf)
+    for part in map(slice, starts[:-1], starts[1:]):
+        size = part.stop - part.start
+        fits, squares, _ = _fit_degrees(x[part], y[part] + 0j, np.ones(size), min(highest, size - 1))
+        if len(fits) > 1:
+            slopes[part] = fits[1 + np.argmax(squares[1:] < squares[-1] + 1e-9), 1].real
+    return slopes
