@@ -5,29 +5,18 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import fuse_conv_bn_eval
 
 from sunkit_fibril.fibrils.network.oriented import channels_first
 
 
-class ConvolutionBlock(nn.Sequential):
-    """3 x 3 convolutions through ``widths``, each with batch normalisation before or after its ReLU."""
-
-    def __init__(self, *widths: int, normalise_last: bool = False, widening: bool = False) -> None:
-        super().__init__()
-        for depth, (inputs, outputs) in enumerate(pairwise(widths), 1):
-            dilation = depth if widening else 1
-            self.append(nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation))
-            if normalise_last:
-                self.extend(nn.Sequential(nn.ReLU(), nn.BatchNorm2d(outputs)))
-            else:
-                self.extend(nn.Sequential(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)))
-
-    def fuse(self) -> None:
-        """Fold each normalisation that follows a convolution into it, which is faster but ends training."""
-        for index, (layer, following) in enumerate(pairwise(list(self))):
-            if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
-                self[index], self[index + 1] = fuse_conv_bn_eval(layer, following), nn.Identity()
+def _convolutions(*widths: int, normalise_last: bool = False, widening: bool = False) -> nn.Sequential:
+    """Return 3 x 3 convolutions through ``widths``, each with batch normalisation before or after its ReLU."""
+    layers: list[nn.Module] = []
+    for depth, (inputs, outputs) in enumerate(pairwise(widths), 1):
+        dilation, following = depth if widening else 1, [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+        layers.append(nn.Conv2d(inputs, outputs, 3, padding=dilation, dilation=dilation))
+        layers += reversed(following) if normalise_last else following
+    return nn.Sequential(*layers)
 
 
 class PixelNetwork(nn.Module):
@@ -84,20 +73,20 @@ class SmallNetwork(PixelNetwork):
         widths = (width, width * 3 // 2, width * 3 // 2, width * 2)
         self.encoders = nn.ModuleList(
             [
-                ConvolutionBlock(3, width, width),
-                ConvolutionBlock(widths[1], widths[1]),
-                ConvolutionBlock(widths[2], widths[2]),
+                _convolutions(3, width, width),
+                _convolutions(widths[1], widths[1]),
+                _convolutions(widths[2], widths[2]),
                 # Faint fibrils stand out only by their length, so the coarsest level looks far.
-                ConvolutionBlock(widths[3], widths[3], widths[3], widening=True),
+                _convolutions(widths[3], widths[3], widths[3], widening=True),
             ]
         )
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in pairwise(widths))
         self.decoders = nn.ModuleList(
             [
-                ConvolutionBlock(width, width, width),
-                ConvolutionBlock(widths[1], widths[1]),
-                ConvolutionBlock(widths[2], widths[2]),
+                _convolutions(width, width, width),
+                _convolutions(widths[1], widths[1]),
+                _convolutions(widths[2], widths[2]),
             ]
         )
         self.head = nn.Linear(width, 1)
@@ -149,12 +138,11 @@ class PaperNetwork(PixelNetwork):
         super().__init__(width)
         widths = [width * factor for factor in (1, 2, 4, 8)]
         self.encoders = nn.ModuleList(
-            ConvolutionBlock(inputs, outputs, outputs, normalise_last=True)
-            for inputs, outputs in pairwise([1, *widths])
+            _convolutions(inputs, outputs, outputs, normalise_last=True) for inputs, outputs in pairwise([1, *widths])
         )
-        self.bottleneck = ConvolutionBlock(8 * width, 16 * width, 8 * width, normalise_last=True)
+        self.bottleneck = _convolutions(8 * width, 16 * width, 8 * width, normalise_last=True)
         self.decoders = nn.ModuleList(
-            ConvolutionBlock(2 * inputs, inputs, outputs, normalise_last=True)
+            _convolutions(2 * inputs, inputs, outputs, normalise_last=True)
             for inputs, outputs in pairwise([*reversed(widths), width])
         )
         self.head = nn.Conv2d(width, 1, 1)

@@ -14,7 +14,6 @@ import torch
 from sunkit_fibril import __version__
 from sunkit_fibril.fibrils.centrelines.angle_error import DEFAULT_POWERS
 from sunkit_fibril.fibrils.network.building import Network, build_network, on_device
-from sunkit_fibril.fibrils.network.fibrilnet import ConvolutionBlock
 from sunkit_fibril.io.atomic import atomic_write
 
 _SHIPPED = Path(__file__).resolve().parents[2] / "data" / "weights"
@@ -89,9 +88,6 @@ def load_network(path: str | os.PathLike[str] | None, device: torch.device) -> t
 def _load_network(file: Path, device: torch.device, revision: tuple[int, ...]) -> tuple[Network, str]:
     network, description, _ = read_model(file)
     network.eval().requires_grad_(False)
-    for block in network.modules():
-        if isinstance(block, ConvolutionBlock):
-            block.fuse()
     return on_device(network, device), f"{network.architecture}-{description['checksum'][:12]}"
 
 

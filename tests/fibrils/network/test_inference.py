@@ -41,8 +41,8 @@ def test_sampling_the_head_is_sampling_the_whole_network(scene):
     batch = torch.from_numpy(contrast).expand(150, -1, -1)
     with torch.no_grad():
         passes = network(batch, torch.ones_like(batch), torch.Generator().manual_seed(0)).sigmoid().numpy()
-    fused, _ = weights.load_network(FIBRILNET, CPU)
-    mean, variance = inference.predict(fused, contrast, np.ones((48, 48), bool), samples=2000, seed=1)
+    loaded, _ = weights.load_network(FIBRILNET, CPU)
+    mean, variance = inference.predict(loaded, contrast, np.ones((48, 48), bool), samples=2000, seed=1)
     np.testing.assert_allclose(mean, passes.mean(axis=0), atol=0.04)
     assert variance.sum() == pytest.approx(passes.var(axis=0).sum(), rel=0.3)
 
