@@ -1,14 +1,23 @@
 """Finding the limb, and screening full disks."""
 
 import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
+from astropy.io import fits
+from PIL import Image
 from scipy import ndimage, special
 
 import sunkit_fibril as sf
 from benchmarks.full_disk import gong_files, gong_map
-from benchmarks.harness import Table, best_time, real_data
+from benchmarks.harness import Table, real_data
+from sunkit_fibril._utils.arrays import bin_image
 from sunkit_fibril._world.disk.limb import find_limb
+from sunkit_fibril._world.disk.whole_disk import find_sun
 
 HINDRANCES = ("prominences", "ring", "field stop", "cloud")
 
@@ -73,20 +82,89 @@ def screening() -> Table:
         ["frames", "number", "usable", "refused", "obscured", "unevenness", "offset, arcsec", "smear", "sharpness"],
         rows,
         "NSO/GONG display JPEGs under a GONG header, sorted into clear and spoiled by the HAlphaAnomalyzer project. "
-        "The first two rows were in view while the measures were designed, so they are no independent test.",
+        "The first two rows were in view while the limb's test was designed, so they are no independent test of it. "
+        "Twelve of the clear frames were not seen when the limits on cloud, blur and noise were set.",
     )
 
 
-def cost() -> Table:
-    smap = gong_map(gong_files()[0])
-    check, trace = best_time(lambda: sf.check_disk(smap)), best_time(lambda: sf.trace_fibrils(smap), repeat=2)
+def _grey(path: Path) -> np.ndarray:
+    return np.array(Image.open(path).convert("F"))[::-1]
+
+
+def _close_ups() -> dict[str, list[Callable[[], np.ndarray]]]:
+    folder = real_data()
+    pictures = {
+        "GST": "gst/t*/image/*",
+        "NVST": "nvst/*",
+        "CRISP": "crisp/*",
+        "DKIST": "dkist/*",
+        "Amateur": "amateur/*",
+    }
+    found = {
+        name: [partial(_grey, path) for path in sorted(folder.glob(pattern))] for name, pattern in pictures.items()
+    }
+    cubes = [fits.getdata(folder / name) for name in ("fiss/halpha_cube.fits", "ibis/ibis8542_spectra.fits")]
+    slit_jaw = fits.getdata(next(folder.glob("iris/*SJI*")))
+    raster = np.moveaxis(fits.getdata(folder / "iris/mg_ii_raster.fits", 9), -1, 0)
+    planes = [*cubes[0], *cubes[1], *slit_jaw, *raster, *map(fits.getdata, sorted(folder.glob("sot/*.f*ts*")))]
+    return found | {"Planes of FISS, IBIS, IRIS and SOT": [partial(np.float32, plane) for plane in planes]}
+
+
+def null_test() -> Table:
+    rows = []
+    for name, loaders in _close_ups().items():
+        taken = np.zeros(3, int)
+        for index, load in enumerate(loaders):
+            image = load()
+            side = min(image.shape)
+            y, x = np.random.default_rng(index).integers(side * 4 // 9 + 1, size=2)
+            round_field = image * (np.hypot(*(np.indices(image.shape) - side / 2)) < 0.45 * side)
+            views = image, image[y : y + side * 5 // 9, x : x + side * 5 // 9], round_field
+            taken += [find_sun(view) is not None for view in views]
+        rows.append([name, len(loaders), *taken.tolist()])
     return Table(
-        "The cost of the check",
-        ["``check_disk``, s", "``trace_fibrils`` with it, s", "check over the rest"],
-        [[check, trace, f"{check / (trace - check):.0%}"]],
-        "One GONG frame of 2048 by 2048 pixels.",
+        "Close-ups that are taken for the whole Sun",
+        ["images", "number", "as they are", "a random crop", "behind a round field stop"],
+        rows,
+        "Every count should be 0. About 40 of the images were in view while the test of the limb was designed.",
+    )
+
+
+def _changed(image: np.ndarray, radius: float, centre: complex) -> dict[str, tuple[np.ndarray, int]]:
+    """Return an image as others might have saved it, with the factor by which it was binned."""
+    small, y, x, reach = bin_image(image, 2), centre.imag / 2, centre.real / 2, radius / 2
+    box = tuple(slice(max(round(middle - 1.02 * reach), 0), round(middle + 1.02 * reach)) for middle in (y, x))
+    return {
+        "as it is": (image, 1),
+        "binned by 8": (bin_image(image, 8), 8),
+        "cut to 1.02 radii": (small[box], 2),
+        "squared": (small**2, 2),
+        "blurred by 3 arcsec": (ndimage.gaussian_filter(small, 1.5), 2),
+        "with 10% of noise": (small + np.random.default_rng(0).normal(0, 0.1 * small.max(), small.shape), 2),
+    }
+
+
+def pictures() -> Table:
+    errors = defaultdict(list)
+    for path in [*real_data().glob("gong_clear/*"), *gong_files(), *real_data().glob("bbso_2015/bbso*")]:
+        image = _grey(path)
+        radius, centre = (
+            (900, 1023 + 1023j) if path.suffix == ".jpeg" else attrgetter("radius", "centre")(find_limb(image))
+        )
+        for name, (view, factor) in _changed(image, radius, centre).items():
+            limb = find_sun(view)
+            errors[name].append(abs(limb.radius * factor / radius - 1) if limb and limb.is_round else np.nan)
+    for path in real_data().glob("gong_spoiled/*"):
+        limb = find_sun(_grey(path))
+        errors["spoiled"].append(abs(limb.radius / 900 - 1) if limb and limb.is_round else np.nan)
+    return Table(
+        "The scale of real pictures, from their limb",
+        ["pictures", "number", "refused", "worst error of the others"],
+        [[name, len(each), int(np.isnan(each).sum()), f"{np.nanmax(each):.1%}"] for name, each in errors.items()],
+        "Clear GONG and BBSO pictures, and in the last row spoiled GONG ones. GONG's radius is 900 pixels; BBSO's "
+        "is the one found in the unchanged picture.",
     )
 
 
 def run() -> list[Table]:
-    return [limb_errors(), screening(), cost()]
+    return [limb_errors(), null_test(), pictures(), screening()]

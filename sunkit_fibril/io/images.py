@@ -76,7 +76,6 @@ def read_map(
         header = helioviewer.read_header(file, data.shape) if file_format(file) == "JPEG 2000" else {}
     else:
         data, header = _read_fits(file, hdu)
-    bare = not header
     if date is not None:
         dates.replace_date(header, dates.parse_date(date))
     cards = as_cards(header)
@@ -93,7 +92,7 @@ def read_map(
     except UndatedDiskError:
         raise
     except axes.ScaleError as error:
-        raise needs_scale(file, "it is a picture." if bare else str(error)) from None
+        raise needs_scale(file, str(error)) from None
     except ValueError as error:
         raise type(error)(f"{str(file)!r}: {error}") from None
     cards = {key: card_value(value) for key, value in disown(cards).items() if len(key) <= 8}

@@ -13,7 +13,7 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.arrays import bin_image, sample_at, unbin_image
 from sunkit_fibril._utils.errors import SpoiledDiskError
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.disk.limb import Limb, find_limb
+from sunkit_fibril._world.disk.limb import ELLIPSE_COVERAGE, PIXEL_SLACK, Limb, find_limb
 from sunkit_fibril._world.disk.whole_disk import disk_grid, spans_the_disk
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers.units import is_intensity
@@ -23,15 +23,15 @@ from sunkit_fibril.quality.result import DiskQuality
 from sunkit_fibril.quality.sharpness import Detail, measure_detail
 from sunkit_fibril.quality.transmission import Transmission, measure_transmission
 
-# The limits below are explained in docs/methods/disks.rst. These three are fractions of the radius.
-_OFF_CENTRE, _WRONG_RADIUS, _FLATTENED = 0.005, 0.015, 0.01
-# Headers disagree on where a pixel's centre is, so errors up to this many pixels are always allowed.
-_PIXEL_SLACK = 1.6
+# The limits below are explained in docs/methods/disks.rst. These two are fractions of the radius.
+_OFF_CENTRE, _WRONG_RADIUS = 0.005, 0.015
 # Fractions of the disk.
 _OBSCURED, _HIDDEN = 0.02, 0.95
 # Fractions of the brightness.
 _UNEVEN, _NOISY = 0.08, 0.2
 _SMEARED = 2.0
+# At an edge that was cut, the first pixels have this share of the light of those further in.
+_CUT = 0.8
 # The mean wavelength of the fine structure, in pixels of about an arcsec.
 _BLURRED = 26.0
 # In Angstrom.
@@ -78,6 +78,9 @@ def check_disk(smap: GenericMap) -> DiskQuality:
 
 def screen(image: Image, disk: SkyGrid | None, *, keep_spoiled: bool, name: str) -> DiskQuality | None:
     """Check an image before it is traced, if it is a whole-disk filtergram. Refuse it, or warn, if spoiled."""
+    # A field that is wide enough, and has a round edge but no proper limb, is a spoiled disk.
+    if disk is None and spans_the_disk(image.grid) and find_limb(image.data) is not None:
+        disk = image.grid
     if disk is None or not spans_the_disk(disk) or not _is_filtergram(image):
         return None
     quality = assess(image, disk)
@@ -116,14 +119,20 @@ def assess(image: Image, disk: SkyGrid) -> DiskQuality:
         stated = Limb(complex(*centre), disk.solar_radius / arcsec)
     else:
         stated = Limb(complex(*data.shape[::-1]) / 2, 0.4 * min(data.shape))
-    limb = find_limb(data)
+    data = _without_painted_sky(data, stated) if image.grid.has_pointing else data
     # If the user has masked the sky, there is no limb to doubt the header with.
     sky_masked = np.isnan(sample_at(data, replace(stated, radius=stated.radius + 4).points(_ANGLES))).all()
-    if sky_masked:
+    limb = None if sky_masked else find_limb(data)
+    # A short arc will do to confirm a header. It proves nothing by itself, and its shape cannot be measured.
+    if (
+        limb
+        and limb.coverage <= ELLIPSE_COVERAGE
+        and (not disk.has_pointing or any(_faults_of_geometry(limb, stated, arcsec)))
+    ):
         limb = None
     # Without a pointing, the limb is all that says where the Sun is.
     expected = stated if image.grid.has_pointing or limb is None else limb
-    misplaced = [] if sky_masked and not image.valid.all() else list(_faults_of_geometry(limb, expected, arcsec))
+    misplaced = [] if sky_masked and np.isnan(data).any() else list(_faults_of_geometry(limb, expected, arcsec))
 
     outline = limb or stated
     light = _above_sky(data, outline)
@@ -173,6 +182,20 @@ def _on_square_pixels(
     return data, factor * zoom[::-1]
 
 
+def _without_painted_sky(data: NDArray[np.floating], stated: Limb) -> NDArray[np.floating]:
+    """Put NaN for the sky if it was set to one value, together with the rim of the disk."""
+    rim = sample_at(data, stated.points(_ANGLES))
+    rim = rim[np.isfinite(rim)]
+    if rim.size == 0 or np.ptp(rim) > 1e-6 * abs(rim[0]):
+        return data
+    painted = np.isclose(data, rim[0], rtol=1e-6, atol=0)
+    depth = ndimage.distance_transform_cdt(~painted)
+    first, further = (np.abs(data[depth == pixels] - rim[0]) for pixels in (1, 4))
+    # Seeing softens a true limb, which would be the edge of a disk that is smaller than its header says.
+    is_cut = further.size and np.median(first) > _CUT * np.median(further)
+    return np.where(painted, np.nan, data) if is_cut else data
+
+
 def _above_sky(data: NDArray[np.floating], limb: Limb) -> NDArray[np.floating]:
     """Take away the image's offset, and turn a negative into a positive."""
     small = bin_image(data, step := max(round(limb.radius / 100), 1))
@@ -190,15 +213,13 @@ def _faults_of_geometry(limb: Limb | None, expected: Limb, arcsec: float) -> Ite
     if limb is None:
         yield "no round limb can be found"
         return
-    off_centre, wrong_radius, flattened = (
-        max(share * expected.radius, _PIXEL_SLACK) for share in (_OFF_CENTRE, _WRONG_RADIUS, _FLATTENED)
-    )
+    off_centre, wrong_radius = (max(share * expected.radius, PIXEL_SLACK) for share in (_OFF_CENTRE, _WRONG_RADIUS))
     if (offset := abs(limb.centre - expected.centre)) > off_centre:
         yield f"the disk is {offset * arcsec:.0f} arcsec from where the header puts it"
     if abs(limb.radius - expected.radius) > wrong_radius:
         seen, stated = limb.radius * arcsec, expected.radius * arcsec
         yield f"the limb's radius is {seen:.0f} arcsec, but the header says {stated:.0f}"
-    if limb.flattening * limb.radius > flattened:
+    if not limb.is_round:
         yield f"the limb is not round: its diameters differ by {limb.flattening:.1%}"
 
 

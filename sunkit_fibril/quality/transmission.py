@@ -28,6 +28,8 @@ _FILTER_TILT = 0.08
 _ACTIVE_REGION_AREA, _ACTIVE_REGION_BRIGHTNESS = 0.025, 0.65
 # An obstacle too narrow for the squares is darker than any filament, and longer (in radii) than any umbra.
 _OPAQUE, _OPAQUE_LENGTH = 0.25, 0.12
+# Within this many radii, neighbouring cells of an unstretched image scatter by 1 to 2%, which is less than this.
+_INNER_DISK, _NETWORK_CONTRAST = 0.8, 0.025
 _ALL_NEIGHBOURS = np.ones((3, 3), bool)
 
 
@@ -56,6 +58,8 @@ def measure_transmission(light: Floats, limb: Limb) -> Transmission:
     if not (cells[measured] > 0).any():
         return Transmission(limb.radial_distance(light.shape) < 1, 1.0, 0.0)
 
+    pedestal = _lost_pedestal(np.where(np.abs(places) < _INNER_DISK, cells, np.nan))
+    cells, blocks = cells + pedestal, blocks + pedestal
     clear = _clear_sun(cells, np.sqrt(1 - np.minimum(np.abs(places), _RIM) ** 2))
     ratio = np.where(measured, finite_median(_squares(cells / clear, _SQUARE, centred=True)), np.nan)
     unevenness = float(np.sqrt(np.mean((ratio[measured] - 1) ** 2)))
@@ -70,7 +74,14 @@ def measure_transmission(light: Floats, limb: Limb) -> Transmission:
     obscured = unbin_image(hidden, fine, light.shape)
     if hidden.any():
         obscured &= limb.radial_distance(light.shape) < 1 + limb.flattening / 2
-    return Transmission(obscured, unevenness, float(clear.max()))
+    return Transmission(obscured, unevenness, float(clear.max()) - pedestal)
+
+
+def _lost_pedestal(cells: Floats) -> float:
+    """Return the light to add to an image whose contrast was stretched, to make its network as faint as the Sun's."""
+    # Cloud is smooth, and so hardly changes a second difference. For unit noise its median size is 1.65.
+    scatter = finite_median(np.abs(np.diff(cells, 2, axis=0)).ravel()) / 1.65
+    return float(np.fmax(scatter / _NETWORK_CONTRAST - finite_median(cells.ravel()), 0))
 
 
 def _squares(image: Floats, side: int, *, centred: bool = False) -> Floats:

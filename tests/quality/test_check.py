@@ -4,6 +4,7 @@ import pytest
 import sunpy.map
 from astropy.io import fits
 from PIL import Image
+from scipy import ndimage
 
 import sunkit_fibril as sf
 
@@ -146,3 +147,27 @@ def test_real_frames(real_data, name, usable, traceable):
     picture = np.array(Image.open(real_data / f"{name}.jpeg"))[::-1]
     quality = sf.check_disk(sunpy.map.Map(picture, fits.Header.fromtextfile(real_data / "headers/gong.header")))
     assert (quality.usable, quality.traceable) == (usable, traceable)
+
+
+@pytest.mark.parametrize("paint", [0, -5])
+def test_a_sky_that_was_painted_over_is_as_a_masked_one(sun, paint):
+    painted, masked = (check(sun, np.where(DISTANCE > 0.95, value, sun.data)) for value in (paint, np.nan))
+    assert painted.usable
+    assert painted.header_cards() == masked.header_cards()
+    # The true limb of a small disk is soft, however black its sky is.
+    small = sunpy.map.Map(np.maximum(sun.data - 150, 0), sun.meta | {"cdelt1": 4.0, "cdelt2": 4.0})
+    assert "the limb's radius" in sf.check_disk(small).reasons[0]
+
+
+def test_stretched_contrast_is_not_cloud_and_hides_none(sun):
+    rng = np.random.default_rng(0)
+    network, plage = (ndimage.gaussian_filter(rng.normal(size=X.shape), sigma) for sigma in (2, 15))
+    clear = 1 + 0.025 * network / network.std() + 0.025 * plage / plage.std()
+    for cloud, usable in ((1, True), (np.where(X > 100, 0.75, 1), False)):
+        assert check(sun, (DISTANCE < 1) * np.maximum(clear * cloud - 0.7, 0.01)).usable == usable
+
+
+@pytest.mark.filterwarnings("ignore:.*picture of the whole Sun")
+def test_a_real_disk_without_limb_darkening_is_clear(real_data):
+    quality = sf.check_disk(sf.read_map(real_data / "bbso_2015/bbso_halph_fr_20150801_174814.jpg", date="2015-08-01"))
+    assert (quality.usable, quality.obscured_fraction) == (True, 0)

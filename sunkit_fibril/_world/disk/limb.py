@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -14,6 +15,8 @@ Points = NDArray[np.complex128]
 
 #: The smallest radius that is looked for, in pixels.
 SMALLEST_RADIUS = 20
+#: Headers disagree on where a pixel's centre is, so errors up to this many pixels are always allowed.
+PIXEL_SLACK = 1.6
 # The search runs on the image binned to about this side, and its tolerance is in those pixels.
 _SEARCH_SIDE, _SEARCH_TOLERANCE = 512, 1.5
 _SEARCH_RAYS, _EDGES_A_RAY, _TRIAL_CIRCLES = 180, 4, 1000
@@ -23,7 +26,13 @@ _THIN_RING = 5
 # Chance alignments of filaments and plage fall short of this share of a circle.
 _LEAST_COVERAGE = 0.3
 # On a shorter arc, a shift of the centre cannot be told from a flattening.
-_ELLIPSE_COVERAGE = 0.6
+ELLIPSE_COVERAGE = 0.6
+# The sky is judged in sectors of this many rays, between these distances from the centre in radii.
+_SECTORS, _RAYS_A_SECTOR, _DISTANCES = 36, 10, np.arange(0.6, 1.125, 0.005)
+# A step in brightness is measured over this many of those distances, and the limb is blurred over this many radii.
+_STEP_SAMPLES, _BLURRED = 15, 0.035
+# The limb's step exceeds these multiples of the image's range, of the sky's median deviation, and of any step inside.
+_OVER_SPAN, _OVER_SKY, _OVER_DISK = 0.1, 12, 1.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Limb:
     stretch : complex
         Half the difference of the semi-axes, at twice the angle of the longer one.
     coverage : float
-        The share of the outline along which an edge is seen.
+        The share of the outline along which an edge is seen, or that has sky outside it if that is less.
     """
 
     centre: complex
@@ -51,6 +60,11 @@ class Limb:
     def flattening(self) -> float:
         """The difference of the longest and the shortest diameter, over their mean."""
         return 2 * abs(self.stretch) / self.radius
+
+    @property
+    def is_round(self) -> bool:
+        """Whether the diameters differ by 1% or less, or by too few pixels to tell."""
+        return self.flattening <= max(0.01, PIXEL_SLACK / self.radius)
 
     def radius_at(self, angles: Floats) -> Floats:
         """Return the distance from the centre to the outline, at angles in radians from the x axis."""
@@ -83,10 +97,10 @@ class Limb:
 
 def find_limb(data: NDArray[Any]) -> Limb | None:
     """
-    Return the limb of a whole disk, or `None` if there is no round edge. NaN pixels give no evidence.
+    Return the limb of a whole disk, or `None` if no round edge has sky outside it. NaN pixels give no evidence.
 
-    Edges along rays vote for circles, so that prominences and cloud are outvoted. Of nested circles the limb is
-    the innermost, since a field stop and a brightened ring both lie outside it.
+    Edges along rays vote for circles, so that prominences and cloud are outvoted. A circle counts only where it has sky
+    outside it. Of nested circles the limb is the innermost, since a field stop and a brightened ring lie outside it.
     """
     factor = max(round(min(data.shape) / _SEARCH_SIDE), 1)
     small = bin_image(data, factor)
@@ -99,20 +113,22 @@ def find_limb(data: NDArray[Any]) -> Limb | None:
     origin = complex(*ndimage.center_of_mass(small > (low + high) / 2)[::-1])
     edges = _edge_points(small, origin, 0.004 * (high - low))
     outlines = _outlines(edges, origin, max(SMALLEST_RADIUS / factor, 0.1 * min(small.shape)), max(small.shape))
+    outlines = [
+        replace(each, coverage=min(each.coverage, _share_with_sky(small, each, high - low))) for each in outlines
+    ]
+    outlines = [outline for outline in outlines if outline.coverage >= _LEAST_COVERAGE]
     if not outlines:
         return None
-    limb = outlines[0]
-    for outer in outlines[1:]:
-        if _encloses(outer, limb) and not _is_disk_within(small, limb, outer):
-            limb = outer
-    for inner in sorted(outlines, key=lambda outline: -outline.radius):
-        if _encloses(limb, inner) and _is_disk_within(small, inner, limb):
-            limb = inner
+    limb = max(outlines, key=lambda outline: outline.coverage)
+    for other in outlines:
+        inner, outer = sorted((limb, other), key=lambda outline: outline.radius)
+        if abs(inner.centre - outer.centre) + inner.radius <= outer.radius + _SEARCH_TOLERANCE:
+            limb = inner if _is_disk_within(small, inner, outer) else outer
     limb = limb.zoomed(factor)
     # The search may have followed the inner edge of a thin ring on one side and its outer edge on the other.
-    for reach in (max(_SEARCH_TOLERANCE * factor, _THIN_RING), _SEARCH_TOLERANCE * factor):
+    for reach in (max(_SEARCH_TOLERANCE * factor, min(_THIN_RING, 0.02 * limb.radius)), _SEARCH_TOLERANCE * factor):
         limb = _refine(data, limb, reach)
-    return limb
+    return replace(limb, coverage=min(limb.coverage, _share_with_sky(small, limb.zoomed(1 / factor), high - low)))
 
 
 def _slopes(rays: Floats, sigma: float) -> Floats:
@@ -134,7 +150,7 @@ def _edge_points(image: NDArray[np.floating], origin: complex, faintest: float) 
 
 
 def _outlines(edges: Points, origin: complex, smallest: float, largest: float) -> list[Limb]:
-    """Return up to four outlines that many rays agree on, by random sample consensus; the most complete first."""
+    """Return up to four outlines that many rays agree on, by random sample consensus."""
     edges, found = edges.copy(), []
     # A fixed seed, so that one image always gives one limb.
     generator = np.random.default_rng(0)
@@ -161,14 +177,14 @@ def _outlines(edges: Points, origin: complex, smallest: float, largest: float) -
         if outline.coverage - by_chance >= _LEAST_COVERAGE and possible_size:
             found.append(outline)
         edges[np.abs(heights) < 2] = np.nan
-    return sorted(found, key=lambda outline: -outline.coverage)
+    return found
 
 
 def _fit(edges: Points, start: Limb, tolerance: float) -> Limb:
     """Fit a circle to the edges (a row a ray) near ``start``, or an ellipse if that fits much better."""
     circle, circle_misfit = _least_squares(edges, replace(start, stretch=0j), tolerance, terms=3)
     ellipse, ellipse_misfit = _least_squares(edges, start, tolerance, terms=5)
-    better = ellipse.coverage > _ELLIPSE_COVERAGE and ellipse_misfit < circle_misfit - 0.05
+    better = ellipse.coverage > ELLIPSE_COVERAGE and ellipse_misfit < circle_misfit - 0.05
     return ellipse if better else circle
 
 
@@ -194,17 +210,26 @@ def _least_squares(edges: Points, limb: Limb, tolerance: float, *, terms: int) -
     return replace(limb, coverage=float(near.mean())), float(np.minimum(np.abs(height) / tolerance, 1).mean())
 
 
-def _encloses(outer: Limb, inner: Limb) -> bool:
-    return abs(inner.centre - outer.centre) + inner.radius <= outer.radius + _SEARCH_TOLERANCE
+def _share_with_sky(image: NDArray[np.floating], outline: Limb, span: float) -> float:
+    """Return the share of the sectors in which the outline is much the strongest edge, and has even sky outside it."""
+    angles = np.linspace(0, 2 * np.pi, _SECTORS * _RAYS_A_SECTOR, endpoint=False).reshape(_SECTORS, 1, -1)
+    polar = sample_at(image, outline.centre + (outline.points(angles) - outline.centre) * _DISTANCES[:, None])
+    # Filaments, plage and prominences leave little trace in the median of a sector.
+    steps = np.nan_to_num(np.ptp(sliding_window_view(finite_median(polar), _STEP_SAMPLES, axis=1), axis=-1))
+    starts, ends = _DISTANCES[: 1 - _STEP_SAMPLES], _DISTANCES[_STEP_SAMPLES - 1 :]
+    edge, inside = steps[:, (starts < 1) & (ends > 1)].max(axis=1), steps[:, ends < 1 - _BLURRED].max(axis=1)
+    # The median of each ray is free of noise and of the aureole's slope. Where the frame has ended, it is NaN.
+    sky = finite_median(polar[:, _DISTANCES > 1 + _BLURRED].swapaxes(1, 2))
+    deviation = np.nan_to_num(finite_median(np.abs(sky - finite_median(sky)[:, None])))
+    return float(np.mean((edge > _OVER_SPAN * span) & (edge > _OVER_SKY * deviation) & (edge > _OVER_DISK * inside)))
 
 
 def _is_disk_within(image: NDArray[np.floating], inner: Limb, outer: Limb) -> bool:
     """Tell the Sun within a field stop or a ring from a round cloud on the Sun."""
-    if inner.radius > 0.8 * outer.radius:
-        return True
     within = inner.radial_distance(image.shape) < 1
     around = ~within & (outer.radial_distance(image.shape) < 1)
-    return bool(inner.coverage > 0.75 * outer.coverage and finite_median(image[within]) > finite_median(image[around]))
+    bright = inner.radius > 0.8 * outer.radius or finite_median(image[within]) > finite_median(image[around])
+    return bool(bright and inner.coverage > outer.coverage / 2)
 
 
 def _innermost_edge(slope: Floats) -> int:
@@ -253,4 +278,6 @@ def _refine(data: NDArray[Any], limb: Limb, reach: float) -> Limb:
         points[:, window][np.arange(_FINE_RAYS), peak] + directions[:, 0] * (shift - _pull_of_blur(shared, edge)) * step
     )
     fitted = _fit(edges[:, None], replace(limb, radius=limb.radius + heights[edge]), max(reach / 2, 1.0))
-    return replace(fitted, coverage=limb.coverage) if fitted.coverage > limb.coverage / 2 else limb
+    return (
+        replace(fitted, coverage=max(fitted.coverage, limb.coverage)) if fitted.coverage > limb.coverage / 2 else limb
+    )

@@ -10,10 +10,11 @@ from scipy import ndimage
 from sunkit_fibril._utils.arrays import finite_median, sample_at
 from sunkit_fibril._utils.errors import ScaleError, UndatedDiskError
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.disk.limb import SMALLEST_RADIUS, Limb, find_limb
+from sunkit_fibril._world.disk.limb import ELLIPSE_COVERAGE, SMALLEST_RADIUS, Limb, find_limb
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers import axes, image_header
 from sunkit_fibril._world.headers.cards import Cards
+from sunkit_fibril._world.headers.dates import DATE_KEYS
 from sunkit_fibril._world.headers.no_wcs import Scale
 
 # The Sun's radius in arcsec at 1 au, which it has on about this day.
@@ -22,6 +23,7 @@ _MEAN_RADIUS, _MEAN_DATE = 959.2, "2000-04-03T12:00:00"
 _WHOLE = 0.9
 # A stated scale agrees with the limb if it gives the Sun's radius within this fraction.
 _SCALE_TOLERANCE = 0.05
+_SECTORS, _MOST_SECTORS, _NEARLY_ALL_SECTORS = 12, 0.58, 0.8
 
 
 def spans_the_disk(grid: SkyGrid) -> bool:
@@ -54,16 +56,8 @@ def header_with_limb(header: Cards, data: NDArray[Any], scale: Scale | None, nam
     """
     try:
         cards = image_header(header, data.shape, scale=scale)
-    except ScaleError:
-        if (limb := find_sun(data)) is None:
-            raise
-        cards = image_header(header, data.shape, scale=(1.0, 1.0))
-        if "DATE-OBS" not in cards:
-            raise UndatedDiskError(
-                f"{name} has no usable plate scale. It shows the whole Sun, so its limb gives one if you say when it "
-                "was taken, as in date='2011-03-06 08:26'. Or give the size of a pixel with scale=."
-            ) from None
-        cards = _centred(cards, limb, rescale=True)
+    except ScaleError as error:
+        cards = _scaled_by_limb(header, data, error, name)
         found = f"its centre and its scale of {abs(cards['CDELT1']):.4g} arcsec a pixel"
     else:
         if (
@@ -88,6 +82,28 @@ def header_with_limb(header: Cards, data: NDArray[Any], scale: Scale | None, nam
     return cards | {"POINTING": "Measured from the limb"}
 
 
+def _scaled_by_limb(header: Cards, data: NDArray[Any], error: ScaleError, name: str) -> Cards:
+    """Return the cards of a whole Sun whose header gave this ``error``, or add to it why the limb is no help."""
+    cards, limb = image_header(header, data.shape, scale=(1.0, 1.0)), find_sun(data)
+    reason = str(error) if header.keys() - set(DATE_KEYS) else "it is a picture."
+    if limb is None:
+        raise ScaleError(f"{reason} No limb of the whole Sun was found in it." if "DATE-OBS" in cards else reason)
+    if not limb.is_round:
+        raise ScaleError(f"{reason} Its limb is not round: the diameters differ by {limb.flattening:.1%}.")
+    if "DATE-OBS" not in cards:
+        raise UndatedDiskError(
+            f"{name} has no usable plate scale. It shows the whole Sun, so its limb gives one if you say when it "
+            "was taken, as in date='2011-03-06 08:26'. Or give the size of a pixel with scale=."
+        ) from None
+    stated = math.sqrt(axes.pixel_area(axes.linear_part(header))) if axes.states_scale(header) else 1
+    # A step of 1 is the standard's default, and one in pixels or micrometres says nothing of the sky.
+    if math.isclose(stated, 1) or (header.get("CUNIT1") and np.isnan(axes.arcsec_per_unit(header)).all()):
+        return _centred(cards, limb, rescale=True)
+    if not math.isclose(measured := cards["RSUN_OBS"] / limb.radius, stated, rel_tol=_SCALE_TOLERANCE):
+        raise ScaleError(f"{reason} Its limb gives {measured:.4g} arcsec a pixel, but its header gives {stated:.4g}.")
+    return _centred(image_header(header, data.shape, scale=(stated, stated)), limb, rescale=False)
+
+
 def find_sun(data: NDArray[Any]) -> Limb | None:
     """Return the limb in an image that may be of anything, such as a sunspot or a round field of view."""
     if not np.isfinite(data).any():
@@ -97,7 +113,7 @@ def find_sun(data: NDArray[Any]) -> Limb | None:
         low, high = np.quantile(data[np.isfinite(data)], [0, 0.5])
         data = np.where(np.isfinite(data), data, min(low, 0, 2 * low - high))
     limb = find_limb(data)
-    return limb if limb is not None and _is_a_sphere(data, limb) else None
+    return limb if limb is not None and limb.coverage > ELLIPSE_COVERAGE and _is_a_sphere(data, limb) else None
 
 
 def _centred(cards: Cards, limb: Limb, *, rescale: bool) -> Cards:
@@ -113,28 +129,30 @@ def _centred(cards: Cards, limb: Limb, *, rescale: bool) -> Cards:
 
 
 def _is_a_sphere(data: NDArray[Any], limb: Limb) -> bool:
-    """Tell whether a round patch is bright, and is darkened or foreshortened towards its edge, or else is blank."""
+    """Tell whether a round patch is bright, and is darkened or foreshortened all round its edge, or else is blank."""
 
     def ring(inner: float, outer: float) -> NDArray[np.float64]:
         step = max(limb.radius / 500, 1)
         radii = np.arange(inner * limb.radius, outer * limb.radius, step)
-        angles = np.arange(0, 2 * np.pi, step / radii.mean())
+        angles = np.linspace(0, 2 * np.pi, _SECTORS * math.ceil(2 * np.pi * radii.mean() / step / _SECTORS))
         return sample_at(data, limb.centre + radii * np.exp(1j * angles)[:, None])
 
+    def by_sector(values: NDArray[np.float64]) -> NDArray[np.floating]:
+        return values.reshape(_SECTORS, -1)
+
     rim = ring(0.93, 0.985)
-    # Upper quartiles, as a part may be under cloud.
-    middle, edge = (
-        np.quantile(np.nan_to_num(part, nan=data.min()), 0.75) for part in (ring(0.1, 0.6), rim[:, rim.shape[1] // 2])
-    )
     beyond = np.asarray(data)[::4, ::4][limb.zoomed(1 / 4).radial_distance(data[::4, ::4].shape) > 1.02]
-    if beyond.size == 0 or not middle > (sky := np.quantile(beyond, 0.25)):
+    sky = np.quantile(beyond, 0.25) if beyond.size else np.inf
+    inner, outer, edge = (finite_median(by_sector(part)) - sky for part in (ring(0.6, 0.7), ring(0.8, 0.85), rim))
+    if not np.mean(inner > 0) >= _MOST_SECTORS:
         return False
-    if edge - sky < 0.85 * (middle - sky):
+    if np.mean((edge < 0.9 * inner) & (edge < outer) & (outer < inner)) >= _MOST_SECTORS:
         return True
     # Limb darkening is often removed. Then only the shapes of the structure tell the Sun from a round field.
     rim = np.nan_to_num(rim - finite_median(rim.T))
     noise, structure = (np.abs(rim[lag:] - rim[:-lag]).mean() for lag in (2, 12))
-    if structure <= 1.2 * noise or rim.shape[1] < 6:
-        return True
-    along, across = (np.abs(slope[:, 2:-2]).mean() for slope in np.gradient(ndimage.gaussian_filter(rim, 1.0)))
-    return bool(across > 1.05 * along)
+    if (blank := structure <= 1.2 * noise) or rim.shape[1] < 6:
+        return bool(blank)
+    slopes = np.gradient(ndimage.gaussian_filter(rim, 1.0))
+    along, across = (by_sector(np.abs(slope[:, 2:-2])).mean(axis=1) for slope in slopes)
+    return bool(np.mean(across > along) > _NEARLY_ALL_SECTORS)

@@ -68,3 +68,26 @@ def test_real_limbs(real_data):
     limb = find_sun(picture)
     assert abs(limb.centre - (1023 + 1023j)) < 2
     assert limb.radius == pytest.approx(900, rel=0.003)
+
+
+def grey(path):
+    return np.array(Image.open(path).convert("F"))[::-1]
+
+
+def test_a_round_bright_patch_among_structure_has_no_sky_outside_it():
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(400, 400)), 5)
+    patch = np.hypot(*(np.indices(field.shape) - 200)) < 90
+    assert find_sun(np.where(patch, 3, field / field.std())) is None
+    assert find_sun(np.where(patch, 3, 0.01 * field / field.std())).radius == pytest.approx(90, abs=0.5)
+
+
+@pytest.mark.parametrize("pattern", ["gst/train/image/*_2044*", "gst/test/image/har000*", "nvst/*072620*", "amateur/*"])
+def test_a_real_close_up_is_no_disk(real_data, pattern):
+    field = grey(min(real_data.glob(pattern)))
+    distance = np.hypot(*(np.indices(field.shape) - min(field.shape) / 2)) / min(field.shape)
+    for image in (field, field[100:500, 100:500], field * (distance < 0.45)):
+        assert find_sun(image) is None
+
+
+def test_a_ghost_on_the_disk_is_not_its_limb(real_data):
+    assert find_sun(grey(next((real_data / "huairou").iterdir()))).radius == pytest.approx(215, abs=1.5)

@@ -51,7 +51,7 @@ def test_a_fits_file_keeps_its_date_and_rotation_and_a_stated_scale(pixels, tmp_
 
 def test_a_date_does_not_make_any_picture_a_disk(tmp_path):
     Image.fromarray((100 * sf.data.simulate_fibrils().image.data).astype(np.uint8)).save(tmp_path / "field.png")
-    with pytest.raises(ValueError, match="no usable plate scale: it is a picture"):
+    with pytest.raises(ValueError, match=r"no usable plate scale.*No limb of the whole Sun was found"):
         sf.read_map(tmp_path / "field.png", date=DATE)
 
 
@@ -70,3 +70,30 @@ def test_real_disks_as_they_are(real_data):
     assert gong.scale[0].value == pytest.approx(966.7 / 900, rel=0.005)
     assert sf.check_disk(gong).usable
     assert sf.check_disk(sf.read_map(real_data / "bbso/bbso_20020430.fits")).usable
+
+
+@pytest.mark.parametrize(("step", "expected"), [(1, 4.335), (4.3, 4.3), (0.1, None)])
+def test_the_limb_never_overrules_a_scale_that_lacks_its_unit(pixels, tmp_path, step, expected):
+    header = fits.Header({"DATE-OBS": "2020-01-04T12:00", "CDELT1": step, "CDELT2": step})
+    fits.writeto(path := tmp_path / "disk.fits", pixels, header)
+    if expected is None:
+        with pytest.raises(ValueError, match=r"limb gives 4\.3.*header gives 0\.1"):
+            sf.read_map(path)
+        return
+    with pytest.warns(sf.SunkitFibrilWarning, match="limb"):
+        assert sf.read_map(path).scale[0].value == pytest.approx(expected, rel=0.002)
+
+
+def test_a_limb_that_is_not_round_gives_no_scale(tmp_path):
+    fits.writeto(path := tmp_path / "disk.fits", sf.data.simulate_disk(size=256, flattening=0.04).data)
+    with pytest.raises(ValueError, match=r"limb is not round: the diameters differ by 4\.0%"):
+        sf.read_map(path, date=DATE)
+
+
+@pytest.mark.parametrize("name", ["20130821120334Ch", "20130126110034Ch"])
+def test_a_field_stop_is_not_the_limb_of_a_distorted_sun(real_data, name):
+    path = real_data / f"gong_spoiled/{name}.jpeg"
+    with pytest.raises(ValueError, match="No limb"):
+        sf.read_map(path, date=DATE)
+    with pytest.raises(ValueError, match="spoiled full disk: no round limb"):
+        sf.trace_fibrils(sf.read_map(path, scale=1.055 * u.arcsec / u.pix), method="threshold")
