@@ -39,6 +39,7 @@ STORAGE_KEYS = (
     *("SIMPLE", "XTENSION", "PCOUNT", "GCOUNT", "EXTEND", "BITPIX"),
 )
 
+_LEFT_OUT_KEY = "LEFTOUT"
 _SOURCE_KEYS = {"TELESCOP": "SRCTELES", "INSTRUME": "SRCINSTR", "DETECTOR": "SRCDETEC", "OBSRVTRY": "SRCOBSRV"}
 _GRID_KEYS = {*axes.GEOMETRY_KEYS, *FRAME_KEYS, *_SOURCE_KEYS, *_SOURCE_KEYS.values(), "WAVELNTH", "WAVEUNIT"}
 
@@ -152,13 +153,16 @@ class StandardMap(GenericMap):
         """Rotate as `sunpy.map.GenericMap.rotate` does, with an ``order`` and a ``missing`` that suit the values."""
         options |= {"angle": angle, "rmatrix": rmatrix, "scale": scale, "recenter": recenter}
 
-        def move(smap: GenericMap, nearest: bool) -> GenericMap:
-            return GenericMap.rotate(smap, order=0 if nearest else 1, missing=0, **options)
-
-        if not self._needs_care(blend=bool(order)):
-            source = self._like(as_float(self.data)) if missing is None or kind_of(self).discrete else self
+        if kind_of(self) is MapKind.IMAGE:
+            source = self._like(as_float(self.data)) if missing is None else self
             options |= {"order": 3 if order is None else order, "missing": np.nan if missing is None else missing}
             return GenericMap.rotate(source, **options)
+        # A spline would ring beside the gaps.
+        smooth = 1 if self._needs_care else order or 3
+
+        def move(smap: GenericMap, nearest: bool) -> GenericMap:
+            return GenericMap.rotate(smap, order=0 if nearest else smooth, missing=0, **options | {"clip": False})
+
         rotated = self._moved(move, nearest=order == 0)
         if missing is None:
             return rotated
@@ -167,7 +171,7 @@ class StandardMap(GenericMap):
 
     def resample(self, dimensions: u.Quantity, method: str | None = None) -> GenericMap:
         """Resample as `sunpy.map.GenericMap.resample` does, with a ``method`` that suits the values."""
-        if not self._needs_care(blend=method not in (None, "nearest")):
+        if not self._needs_care:
             return super().resample(dimensions, method or "linear")
         return self._moved(
             lambda smap, nearest: GenericMap.resample(smap, dimensions, "nearest" if nearest else "linear"),
@@ -192,8 +196,7 @@ class StandardMap(GenericMap):
         """Reproject as `sunpy.map.GenericMap.reproject_to` does. A result keeps its unit, its name and its kind."""
         target = target_wcs if isinstance(target_wcs, WCS) else WCS(target_wcs)
         by_pixel = options.get("order") in (0, "nearest-neighbor")
-        blend = not by_pixel and ("order" in options or options.get("algorithm", "interpolation") != "interpolation")
-        if not self._needs_care(blend=blend):
+        if not self._needs_care:
             return self._reprojected(target, **options)
         wants_footprint = options.pop("return_footprint", False)
         extent = {name: options[name] for name in ("shape_out", "auto_extent", "preserve_date_obs") if name in options}
@@ -231,12 +234,11 @@ class StandardMap(GenericMap):
             return np.where(missing_pixels(self), kind.blank, self.data).astype(self.dtype)
         return values_of(self)
 
-    def _needs_care(self, *, blend: bool) -> bool:
-        """Tell whether sunpy's own interpolation would spoil the values. ``blend`` is whether the user asked for it."""
+    @property
+    def _needs_care(self) -> bool:
+        """Whether sunpy's own interpolation would spoil the values."""
         kind = kind_of(self)
-        if kind.discrete:
-            return not blend
-        return kind.axial or (kind is MapKind.VALUES and bool(missing_pixels(self).any()))
+        return kind.discrete or kind.axial or (kind is MapKind.VALUES and bool(missing_pixels(self).any()))
 
     def _moved(self, move: Callable[[Any, bool], GenericMap], *, nearest: bool) -> "StandardMap":
         """Apply one of sunpy's operations, which takes a Map and whether to use the nearest pixel."""
@@ -364,8 +366,23 @@ def in_memory(array: Any) -> NDArray[Any]:
     return np.asanyarray(array.compute() if hasattr(array, "compute") else array)
 
 
+def left_out(image: GenericMap) -> GenericMap:
+    """Return what a file holds in the place of an ``image`` that was not to be stored: NaN, which takes no room."""
+    return with_data(image, np.full(image.data.shape, np.nan, np.float32), {_LEFT_OUT_KEY: True})
+
+
+def require_values(smap: GenericMap) -> None:
+    """Refuse the Map that `left_out` made."""
+    if smap.meta.get(_LEFT_OUT_KEY):
+        raise ValueError(
+            "This needs the traced image, which was left out when the tracing was written. Trace the image again, and "
+            "write the result with it."
+        )
+
+
 def values_of(smap: GenericMap, index: Any = ...) -> NDArray[np.floating]:
     """Return a copy of the data, or of those at ``index``, as floats with NaN for `missing_pixels`."""
+    require_values(smap)
     values = as_float(np.asarray(smap.data)[index])
     values[missing_pixels(smap, index)] = np.nan
     return values
@@ -413,6 +430,9 @@ def _overrides(smap: GenericMap) -> Cards:
             return {}
         place = smap.observer_coordinate
         return dict(zip(OBSERVER_KEYS, (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)), strict=True))
+    if not any(key in smap.meta for key in ("RSUN_REF", "RSUN_OBS", "SOLAR_R", "RADIUS")):
+        # sunpy would log, at every call, that it takes the standard radius.
+        smap = type(smap)(smap.data, MetaDict({**smap.meta, "RSUN_REF": SOLAR_RADIUS}))
     # sunpy warns that it takes the Earth for a missing observer, as for Hinode. That is our own stated default.
     with ignoring(SunpyMetadataWarning, "Missing metadata for observer"):
         wcs = smap.wcs.wcs

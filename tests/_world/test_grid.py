@@ -167,3 +167,10 @@ def test_every_kind_of_missing_pixel(tmp_path):
 def test_bad_input(smap, error, message):
     with pytest.raises(error, match=message):
         unpack_map(smap, name="frame")
+
+
+def test_an_instrument_that_states_no_radius_fills_no_log(real_data):
+    smap = sf.read_map(min((real_data / "sot").glob("*.f*ts*")))
+    with sunpy.log.log_to_list() as messages:
+        assert SkyGrid.from_map(smap).solar_radius == pytest.approx(960, rel=0.02)
+    assert not messages

@@ -21,7 +21,7 @@ GRID = SkyGrid.from_map(SCENE.image)
 COARSE = SCENE.image.resample([40, 40] * u.pix).rotate(20 * u.deg).wcs
 CHANGES = {
     "rotate": lambda smap: smap.rotate(30 * u.deg),
-    "rotate, cubic": lambda smap: smap.rotate(30 * u.deg, order=3 * (smap.dtype.kind == "f")),
+    "rotate, cubic": lambda smap: smap.rotate(30 * u.deg, order=3),
     "shrink": lambda smap: smap.resample([40, 40] * u.pix),
     "enlarge": lambda smap: smap.resample([250, 250] * u.pix),
     "bin": lambda smap: smap.superpixel([4, 2] * u.pix, [1, 0] * u.pix),
@@ -110,3 +110,22 @@ def test_a_title_changes_nothing(name, stored):
     retitled.meta["btype"] = "Shear"
     assert kind_of(retitled).name == {"orientation": "ORIENTATION", "labels": "LINES", "image": "IMAGE"}[name]
     np.testing.assert_array_equal(CHANGES["bin"](retitled).data, CHANGES["bin"](original).data)
+
+
+@each_change
+def test_a_good_status_goes_with_a_value_where_no_pixel_failed(change):
+    velocity = change(result(np.full(GRID.shape, 3.0), "Velocity", u.km / u.s)).data
+    status = change(result(np.zeros(GRID.shape, np.int16), "Status")).data
+    np.testing.assert_allclose(velocity, np.where(status == 0, 3, np.nan))
+
+
+def test_labels_are_not_blended_even_if_a_smooth_method_is_asked_for():
+    classes = result(np.resize(np.int16([2, 9]), GRID.shape), "Classes")
+    for changed in (
+        classes.rotate(30 * u.deg, order=1),
+        classes.resample([77, 77] * u.pix, method="linear"),
+        classes.reproject_to(COARSE, order="bicubic"),
+        classes.reproject_to(COARSE, algorithm="adaptive"),
+    ):
+        assert {2, 9} & set(changed.data.flat)
+        assert set(changed.data.flat) <= {0, 2, 9}
