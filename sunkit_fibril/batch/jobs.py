@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import sunkit_fibril as sf
 from sunkit_fibril._utils.errors import NamedTimesError
+from sunkit_fibril.batch.contents import TRACING_WRITERS
 from sunkit_fibril.batch.naming import Inputs, plan_results
 from sunkit_fibril.batch.report import BatchReport
 from sunkit_fibril.batch.schedulers import Workers, run_job
@@ -30,6 +31,7 @@ def trace_files(
     output: str | os.PathLike = ".",
     *,
     plot: bool = False,
+    contents: Literal["all", "no-image", "catalog"] = "all",
     summary: str | os.PathLike | None = None,
     time_pattern: str | None = None,
     overwrite: bool = False,
@@ -52,6 +54,9 @@ def trace_files(
         The folder for the results, or a name ending in ``.fits`` if there is one input.
     plot : bool, optional
         Also write a quick-look PNG of each result.
+    contents : {"all", "no-image", "catalog"}, optional
+        What to store. "no-image" leaves the input image out, as ``FibrilTracing.write(keep_image=False)`` does.
+        "catalog" writes only the catalog, as ``NAME.catalog.fits``, which `astropy.table.QTable.read` opens.
     summary : path-like, optional
         Also write `BatchReport.summary` to this CSV file. An earlier summary is replaced.
     time_pattern : str, optional
@@ -87,14 +92,16 @@ def trace_files(
     from sunkit_fibril.batch.shared_scale import share_scale
     from sunkit_fibril.fibrils.preprocess import natural_min_width
 
+    if contents not in TRACING_WRITERS or (plot and contents == "catalog"):
+        raise ValueError(f"contents is {contents!r}; choose one of {list(TRACING_WRITERS)}. A catalog has no plot.")
+    product = "catalog" if contents == "catalog" else "fibrils"
     read, trace = _share_options(options, sf.read_map, sf.trace_fibrils)
-    plan, read = _plan_images(inputs, output, "fibrils", read, time_pattern)
+    plan, read = _plan_images(inputs, output, product, read, time_pattern)
     trace, recipe = _with_located_model(trace)
     trace = share_scale(plan, read, trace, natural_min_width, overwrite)
     uses_torch = recipe["method"] != "threshold"
-    job = Job(
-        "fibrils", read, trace, sf.FibrilTracing.read, digest([read.keywords, recipe]), plot, overwrite, uses_torch
-    )
+    options_digest, write = digest([read.keywords, recipe, contents]), TRACING_WRITERS[contents]
+    job = Job(product, read, trace, sf.FibrilTracing.read, options_digest, plot, overwrite, uses_torch, write)
     table = None if summary is None else check_summary_path(summary, overwrite=overwrite)
     report = _run(plan, job, scheduler, workers)
     if table is not None:
@@ -379,5 +386,5 @@ def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) 
         failures={source: cause for source in plan if (cause := outcomes[source].failure)},
         remedies={source: options for source in plan if (options := outcomes[source].remedies)},
         skipped={source: cards[REASONS_KEY] for source, cards in refused.items()},
-        _frames={source: refused.get(source, {}) for source in plan} if job.product == "fibrils" else None,
+        _frames={source: refused.get(source, {}) for source in plan} if job.product in ("fibrils", "catalog") else None,
     )

@@ -67,7 +67,8 @@ def _find(inputs: Inputs, suffixes: tuple[str, ...], stacked: bool) -> list[_Nam
         if not isinstance(given, str | os.PathLike):
             raise TypeError(f"inputs holds a {type(given).__name__}. Give the paths of files or folders.")
         path = _absolute(given)
-        if not path.is_dir():
+        # Unlike Path.is_dir, this does not fail on a name that is too long.
+        if not os.path.isdir(path):  # noqa: PTH112
             names.setdefault(path, _Name(path, 0))
             continue
         found = sorted(_search(path, FITS_SUFFIXES if stacked else suffixes))
@@ -90,7 +91,8 @@ def _find(inputs: Inputs, suffixes: tuple[str, ...], stacked: bool) -> list[_Nam
 
 def _is_output(path: Path) -> bool:
     # The pictures of version 0.1.0 are known only by their names.
-    return path.is_file() and (is_result(path) or (path.suffix == ".png" and path.name.endswith(_OWN_SUFFIXES)))
+    named_so = path.suffix == ".png" and path.name.endswith(_OWN_SUFFIXES)
+    return os.path.isfile(path) and (named_so or is_result(path))  # noqa: PTH113
 
 
 def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:

@@ -10,3 +10,4 @@ METHOD_VERSIONS = {
     "quicklook": 1,
     "classes": 1,
 }
+METHOD_VERSIONS["catalog"] = METHOD_VERSIONS["fibrils"]

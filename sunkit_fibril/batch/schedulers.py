@@ -18,7 +18,9 @@ from sunkit_fibril._utils.errors import describe
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.threads import limit_threads, thread_count
 from sunkit_fibril._utils.warnings import warn
+from sunkit_fibril.batch.naming import picture_path
 from sunkit_fibril.batch.task import Job, Outcome, process
+from sunkit_fibril.io.atomic import remove_drafts
 
 Workers = int | Literal["auto"]
 Collector = Callable[[Path, Outcome], None]
@@ -36,6 +38,7 @@ def run_job(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Worker
     if workers != "auto" and not (isinstance(workers, int) and workers > 0):
         raise ValueError(f"workers is {workers!r}. Give a whole number above zero, or 'auto'.")
     outcomes: dict[Path, Outcome] = {}
+    remove_drafts([*plan.values(), *(picture_path(target, job.product) for target in plan.values())])
     with _connect(scheduler) as client, progress_bar(len(plan), job.product, unit="file") as bar:
 
         def collect(source: Path, outcome: Outcome) -> None:

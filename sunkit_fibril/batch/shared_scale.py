@@ -1,5 +1,6 @@
 """Trace all the images of a run that have one pixel size at one scale, so that their fibrils can be compared."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -28,7 +29,7 @@ def share_scale(
     """Return ``trace`` with the widths of the run's stored results, or else those that ``measure`` finds."""
     if len(plan) < 2 or trace.keywords["min_width"] is not None:
         return trace
-    done = [] if overwrite else [target for target in plan.values() if target.exists()]
+    done = [] if overwrite else list(filter(os.path.exists, plan.values()))
     stored: Widths = []
     for index in spread_indices(len(done), min(len(done), FRAMES_FOR_SCALE)) if done else ():
         # A bad file is passed over here. Its faults are reported when its own turn comes.
@@ -40,7 +41,8 @@ def share_scale(
                 )
     measured: Widths = []
     # The first files are used, so that adding later ones to a run changes nothing.
-    for source in [source for source in plan if not (stored and plan[source].exists())][:FRAMES_FOR_SCALE]:
+    finished = set(done) if stored else set()
+    for source in [source for source in plan if plan[source] not in finished][:FRAMES_FOR_SCALE]:
         with suppress(Exception), collecting():
             if not _alike(stored, size := _pixel_size(observation := read(source))):
                 measured.append((size, measure(observation).to_value(u.arcsec)))

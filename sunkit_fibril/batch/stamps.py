@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,11 +35,23 @@ def make_stamp(source: Path, recipe: str, version: int) -> Stamp:
 
 def append_stamp(result: Path, stamp: Stamp) -> None:
     """Add ``stamp`` as the file's last extension, so that a file cut short loses it."""
-    hdu = fits.ImageHDU(name=_EXTENSION)
-    hdu.header.update(SOURCE=quote_from_bytes(os.fsencode(stamp.source)), DIGEST=stamp.digest)
-    hdu.add_checksum(when="FITS checksum")
+    extension = _extension(stamp, result.read_bytes())
     with result.open("ab") as file:
-        file.write(hdu.header.tostring().encode("ascii"))
+        file.write(extension)
+
+
+def is_untouched(result: Path, stamp: Stamp) -> bool:
+    """Tell whether a file is, byte for byte, one that was given this stamp. This is far quicker than opening it."""
+    content = result.read_bytes()
+    start = content.rfind(b"XTENSION= ")
+    return content[start:] == _extension(stamp, memoryview(content)[:start])
+
+
+def _extension(stamp: Stamp, before: bytes | memoryview) -> bytes:
+    hdu = fits.ImageHDU(name=_EXTENSION)
+    hdu.header.update(SOURCE=quote_from_bytes(os.fsencode(stamp.source)), DIGEST=stamp.digest, CRC=zlib.crc32(before))
+    hdu.add_checksum(when="FITS checksum")
+    return bytes(hdu.header.tostring(), "ascii")
 
 
 def read_stamp(result: Path) -> Stamp | None:

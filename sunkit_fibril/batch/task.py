@@ -1,6 +1,7 @@
 """Bring one input's result file and picture up to date."""
 
 import itertools
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,10 +12,18 @@ from sunkit_fibril._utils.errors import OutputExistsError, SpoiledDiskError, des
 from sunkit_fibril._utils.warnings import collecting
 from sunkit_fibril.batch.naming import picture_path
 from sunkit_fibril.batch.products import METHOD_VERSIONS
-from sunkit_fibril.batch.stamps import Stamp, append_stamp, make_stamp, read_stamp
-from sunkit_fibril.io.atomic import atomic_write, locked, remove_drafts
+from sunkit_fibril.batch.stamps import Stamp, append_stamp, is_untouched, make_stamp, read_stamp
+from sunkit_fibril.io.atomic import atomic_write, locked
 from sunkit_fibril.io.results import is_damaged_result
 from sunkit_fibril.visualization._saving import render_plot
+
+# The most bytes that a file's name can have on the common file systems, less room for an ending such as ".old99".
+_LONGEST_NAME = 255 - 6
+
+
+def write_whole(result: Any, path: Path) -> None:
+    """Store all of a result."""
+    result.write(path)
 
 
 @dataclass(frozen=True)
@@ -29,10 +38,13 @@ class Job:
     plot: bool
     overwrite: bool
     uses_torch: bool = False
+    write: Callable[[Any, Path], None] = write_whole
 
     def may_keep(self, target: Path) -> bool:
         """Tell whether the result and its picture are there, so that they may need no work."""
-        return not self.overwrite and target.exists() and (not self.plot or picture_path(target, self.product).exists())
+        needed = [target, picture_path(target, self.product)] if self.plot else [target]
+        # Unlike Path.exists, this does not fail on a name that is too long.
+        return not self.overwrite and all(map(os.path.exists, needed))
 
 
 @dataclass(frozen=True)
@@ -59,11 +71,10 @@ def process(source: Path, target: Path, job: Job) -> Outcome:
 
 
 def _process(source: Path, target: Path, job: Job) -> Outcome:
+    if (excess := len(os.fsencode(target.name)) - _LONGEST_NAME) > 0:
+        raise ValueError(f"The name of its result would be too long. Shorten that of the input by {excess} characters.")
     stamp = make_stamp(source, job.recipe, METHOD_VERSIONS[job.product])
     picture = picture_path(target, job.product)
-    for path in (target, picture):
-        remove_drafts(path)
-
     if target.exists() and not job.overwrite:
         with locked(target):
             current = _is_current(target, stamp)
@@ -80,7 +91,7 @@ def _process(source: Path, target: Path, job: Job) -> Outcome:
     earlier = None
     # Under a name that ends in .gz the result would be compressed, and could not take the stamp.
     with ExitStack() as until_replaced, atomic_write(target, overwrite=True, keep_suffix=False) as draft:
-        result.write(draft)
+        job.write(result, draft)
         append_stamp(draft, stamp)
         until_replaced.enter_context(locked(target))
         # The old picture goes first, so that it can never stand beside the new result.
@@ -117,6 +128,8 @@ def _save_picture(result: Any, picture: Path, target: Path, stamp: Stamp) -> Non
 
 def _is_current(target: Path, stamp: Stamp) -> bool:
     """Return whether ``target`` still holds. Raise if it is not this input's to replace."""
+    if target.exists() and is_untouched(target, stamp):
+        return True
     if not target.exists() or is_damaged_result(target):
         return False
     remedy = "Choose another output, or pass overwrite=True to replace it."

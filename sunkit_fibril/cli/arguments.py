@@ -43,6 +43,7 @@ def _add_trace(parser: argparse.ArgumentParser) -> None:
     _add_time_pattern(add)
     add = parser.add_argument_group("tracing").add_argument
     _add_tracer(add)
+    add("--contents", choices=["all", "no-image", "catalog"], help="how much of each tracing to store (default: all)")
     add("--summary", type=Path, metavar="FILE.csv", help="also write a table with a row for each image")
     add("--method", choices=["network", "fibrilnet", "threshold"], help="the tracer (default: network)")
     _add_sampling(add)

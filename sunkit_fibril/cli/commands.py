@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -85,13 +86,23 @@ def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: 
         )
     for source, reasons in report.skipped.items():
         _complain(f"Skipped {source}: {reasons}.", SpoiledDiskError.options)
-    causes = list(report.failures.values())
-    if not (report.results or report.skipped) and len(causes) > 1 and len(set(causes)) == 1:
-        _complain(f"All {len(causes)} inputs failed: {causes[0]}", next(iter(report.remedies.values()), ()))
-    else:
-        for source, cause in report.failures.items():
-            _complain(cause if str(source) in cause else f"{source}: {cause}", report.remedies.get(source, ()))
+    _list_failures(report)
     return 1 if report.failures or not report.results else 0
+
+
+def _list_failures(report: Any) -> None:
+    """Give each cause once, with the inputs that share it."""
+    by_cause = defaultdict(list)
+    for source, cause in report.failures.items():
+        by_cause[cause.replace(repr(str(source)), "").replace(str(source), "")].append(source)
+    for first, *others in by_cause.values():
+        cause = report.failures[first]
+        if others and len(by_cause) == 1 and not (report.results or report.skipped):
+            cause = f"All {len(others) + 1} inputs failed: {cause}"
+        else:
+            cause = cause if str(first) in cause else f"{first}: {cause}"
+            cause += f" The same holds for {', '.join(map(str, others))}." if others else ""
+        _complain(cause, report.remedies.get(first, ()))
 
 
 def _complain(message: str, options: Sequence[str] = ()) -> None:

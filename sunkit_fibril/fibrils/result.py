@@ -15,7 +15,7 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.labels import chosen_rows
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril._world.maps import option_of
+from sunkit_fibril._world.maps import left_out, option_of
 from sunkit_fibril.fibrils.catalog import curves_of, end_points
 from sunkit_fibril.fibrils.editing import changes
 from sunkit_fibril.fibrils.editing.extraction import point_rows
@@ -223,9 +223,16 @@ class FibrilTracing(Result):
 
         return plot_tracing(self, figure=figure)
 
-    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Save every Map and table in one FITS file, whose image extensions also open with `sunpy.map.Map`."""
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_image: bool = True) -> None:
+        """
+        Save every Map and table in one FITS file, whose image extensions also open with `sunpy.map.Map`.
+
+        With ``keep_image=False``, `image` is stored as NaN. The file of a full disk is then far smaller. It can be
+        selected from, plotted and analysed, but not edited, tracked or used for training.
+        """
         maps, tables = ({name: getattr(self, name) for name in names} for names in (_MAPS, _TABLES))
+        if not keep_image:
+            maps["image"] = left_out(self.image)
         attributes = {name: getattr(self, name) for name in _ATTRIBUTES}
         if np.isfinite(self.min_width):
             attributes["min_width"] = self.min_width.to_value(u.arcsec)

@@ -6,7 +6,7 @@ import platform
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from sunkit_fibril._utils.errors import OutputExistsError
 
 # A draft is named after its destination, and after the machine and the process that are writing it.
 _DRAFT_NAME = re.compile(r"\.partial-[0-9a-f]{16}-(?P<machine>[0-9a-f]{8})(?:-(?P<process>\d+)-)?")
+_PREFIX_LENGTH = len(".partial--") + 16
 _ABANDONED_SECONDS = 24 * 3600
 # A lock is held while files are checked and renamed, never while they are computed.
 _LOCK_SECONDS = 10
@@ -45,7 +46,7 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool, keep_suffix: 
         yield path
         return
     writer = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
-    temporary = Path(f"{_draft_prefix(path)}{writer}{path.suffix[:16] if keep_suffix else ''}")
+    temporary = Path(f"{_draft_prefix(path)}{writer}{''.join(path.suffixes[-2:])[-16:] if keep_suffix else ''}")
     try:
         try:
             yield temporary
@@ -59,7 +60,7 @@ def atomic_write(path: str | os.PathLike[str], *, overwrite: bool, keep_suffix: 
         with nullcontext() if overwrite else locked(path):
             check_writable(path, overwrite=overwrite)
             temporary.replace(path.resolve())
-        remove_drafts(path)
+        remove_drafts([path])
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -80,13 +81,14 @@ def locked(path: Path) -> Iterator[None]:
         lock.unlink(missing_ok=True)
 
 
-def remove_drafts(path: Path) -> None:
-    """Remove what killed processes have left of their attempts to write ``path``, but not the work of living ones."""
-    prefix = _draft_prefix(path)
-    for draft in prefix.parent.glob(f"{prefix.name}*"):
-        with suppress(OSError):
-            if _is_abandoned(draft):
-                draft.unlink()
+def remove_drafts(paths: Iterable[Path]) -> None:
+    """Remove what killed processes have left of their attempts to write ``paths``, but not the work of living ones."""
+    prefixes = {_draft_prefix(path) for path in paths}
+    for folder in {prefix.parent for prefix in prefixes}:
+        for draft in folder.glob(".partial-*-*"):
+            with suppress(OSError):
+                if draft.with_name(draft.name[:_PREFIX_LENGTH]) in prefixes and _is_abandoned(draft):
+                    draft.unlink()
 
 
 def _is_abandoned(draft: Path) -> bool:

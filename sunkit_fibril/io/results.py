@@ -122,7 +122,9 @@ def peek_result(path: Path, *, header: str, table: str) -> tuple[Cards, QTable]:
     with open_fits(path) as hdus:
         manifest = _read_manifest(hdus, path)
         with reading(path), FILTERS_LOCK:
-            return as_cards(hdus[header].header), decode_table(hdus[table], manifest["tables"][table])
+            # A file that holds no Maps keeps the header among its attributes.
+            cards = as_cards(hdus[header].header) if manifest["maps"] else manifest["attributes"][header]
+            return cards, decode_table(hdus[table], manifest["tables"][table])
 
 
 def is_result(path: Path) -> bool:

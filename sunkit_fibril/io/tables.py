@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from sunpy.coordinates import HeliographicStonyhurst, Helioprojective
 
 from sunkit_fibril._world.headers.units import unit_string
-from sunkit_fibril.io.result_table import ResultTable
+from sunkit_fibril.io.result_table import ResultTable, frame_cards
 
 Description = dict[str, Any]
 
@@ -48,6 +48,9 @@ def encode_table(table: Table) -> tuple[fits.BinTableHDU, Description]:
     for name, field in fields.items():
         if isinstance(field, u.Quantity):
             hdu.columns[name].unit = unit_string(field.unit)
+    for column in table.columns.values():
+        if isinstance(column, SkyCoord):
+            hdu.header.update(frame_cards(column.frame))
     shapes = {name: column.shape[1:] for name, column in table.columns.items()}
     return hdu, {"columns": columns, "shapes": shapes, "meta": dict(table.meta)}
 

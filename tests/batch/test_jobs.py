@@ -7,6 +7,8 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 import sunpy.map
+from astropy.table import QTable
+from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
 
 import sunkit_fibril as sf
@@ -193,3 +195,41 @@ def test_results_and_their_pictures_are_never_inputs(write_frame, tmp_path, monk
         assert (list(report.results), report.kept, report.failures) == ([source], [source], {})
     with pytest.raises(ValueError, match="Every input is a result"):
         sf.trace_files(tmp_path / "renamed.fits", tmp_path)
+
+
+def test_a_tracing_is_stored_without_its_image_or_as_a_catalog(write_frame, tmp_path):
+    source, out = write_frame("a.fits"), tmp_path / "out"
+    whole = sf.trace_fibrils(sf.read_map(source), method="threshold")
+    for contents in ("no-image", "catalog"):
+        sf.trace_files(source, out, method="threshold", contents=contents)
+        report = sf.trace_files(source, out, method="threshold", contents=contents)
+        assert report.kept == [source]
+        assert report.summary()["fibrils"][0] == len(whole) > 1
+    catalog = QTable.read(out / "a.catalog.fits")
+    assert (catalog["length"] == whole.catalog["length"]).all()
+
+    bare = sf.FibrilTracing.read(out / "a.fibrils.fits")
+    assert np.isnan(bare.image.data).all()
+    assert_array_equal(bare[1:].labels.data, whole[1:].labels.data)
+    assert bare.plot(figure=Figure()).axes
+    longest = bare.catalog[bare.catalog["length"].argmax()]
+    for use in (lambda: bare.split(longest["label"], longest["position"]), lambda: sf.trace_fibrils(bare.image)):
+        with pytest.raises(ValueError, match="image, which was left out"):
+            use()
+    assert list(sf.trace_files(source, out, method="threshold").set_aside) == [source]
+
+
+def test_a_name_that_is_too_long_fails_alone_on_every_run(write_frame, tmp_path):
+    long, good = write_frame("in/" + "a" * 243 + ".fits"), write_frame("in/b.fits")
+    impossible = tmp_path / ("c" * 300)
+    for _ in range(2):
+        report = sf.trace_files([long, impossible, good], tmp_path, method="threshold")
+        assert (list(report.failures), list(report.results)) == ([long, impossible], [good])
+        assert "too long" in report.failures[long]
+
+
+def test_a_rerun_opens_no_result_that_is_untouched(write_scan, tmp_path, monkeypatch):
+    source = write_scan("a.fits")
+    sf.fit_files(source, tmp_path / "out")
+    monkeypatch.delattr(task, "is_damaged_result")
+    assert sf.fit_files(source, tmp_path / "out").kept == [source]

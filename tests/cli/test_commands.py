@@ -249,3 +249,16 @@ def test_the_documented_commands_parse():
     assert len(commands) > 5
     for command in commands:
         build_parser().parse_args(re.sub(r"\S+\.txt", "wavelengths.txt", command).split())
+
+
+def test_a_cause_that_names_its_file_is_given_once(capsys):
+    for name in "abc":
+        Image.fromarray(np.eye(40, dtype=np.uint8)).save(f"{name}.png")
+    assert main(["trace", ".", "--method", "threshold"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search("All 3 inputs failed.*--scale", line)
+    Path("d.fits").touch()
+    assert main(["trace", ".", "--method", "threshold"]) == 1
+    pictures, empty = capsys.readouterr().err.splitlines()
+    assert re.search(r"a\.png.*b\.png.*c\.png.*--scale", pictures)
+    assert "d.fits" in empty

@@ -13,7 +13,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
-from sunkit_fibril._world.maps import with_data
+from sunkit_fibril._world.maps import require_values, with_data
 from sunkit_fibril._world.paths import even_steps, place_on, vertices_of
 from sunkit_fibril.fibrils.catalog import POINT_COLUMNS, curves_of
 from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL
@@ -148,6 +148,7 @@ def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "F
     if isinstance(snap, u.Quantity) or snap:
         default = isinstance(snap, bool | np.bool_)
         reach = _size(tracing, _SNAP_REACH) if default else positive_value(snap, u.arcsec, "snap")
+        require_values(tracing.image)
         found = snap_to_ridge(positions, tracing.image.data, grid, step, reach, bright=tracing.polarity == "bright")
         positions, directions, error = found or (positions, directions, error)
     curve = Curves.single(positions, **{name: np.full(len(positions), np.nan) for name in POINT_COLUMNS})

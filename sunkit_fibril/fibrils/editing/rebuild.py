@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril._world.maps import with_data
+from sunkit_fibril._world.maps import require_values, with_data
 from sunkit_fibril.fibrils.catalog import CUT_PIXELS, curves_of, make_catalog, make_points, means_on_pixels
 from sunkit_fibril.fibrils.centrelines.widths import measure_widths
 from sunkit_fibril.fibrils.curves.drawing import LineImages, draw_curves, fit_among
@@ -71,6 +71,7 @@ def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> Any:
 def _draw_and_measure(tracing: "FibrilTracing", curves: Curves, images: LineImages) -> tuple[QTable, QTable] | None:
     """Draw the curves into ``images``, and return the catalog and the points of those that got pixels."""
     grid, step = tracing.grid, working_pixel(tracing)
+    require_values(tracing.image)
     curves = in_pixels(resample(curves, step=step), grid)
     pixels, places = _free_pixels(tracing, curves, images)
     if not len(pixels):
