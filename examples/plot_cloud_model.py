@@ -24,5 +24,5 @@ cloud.plot()
 # %%
 # This fibril carries the inverse Evershed flow, so it absorbs the red side of the background profile.
 
-cloud.plot_spectrum(SkyCoord(127 * u.arcsec, -323 * u.arcsec, frame=cloud.velocity.coordinate_frame))
+cloud.plot_spectrum(SkyCoord(141 * u.arcsec, -323 * u.arcsec, frame=cloud.velocity.coordinate_frame))
 plt.show()

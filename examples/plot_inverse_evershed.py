@@ -18,7 +18,7 @@ from sunkit_fibril.visualization.tracing import plot_fibrils
 cube = sf.data.fiss_scan()
 tracing = sf.trace_fibrils(cube[26])
 velocity = sf.fit_line(cube).velocity
-center = SkyCoord(134.7 * u.arcsec, -320.3 * u.arcsec, frame=tracing.image.coordinate_frame)
+center = SkyCoord(133.3 * u.arcsec, -320.3 * u.arcsec, frame=tracing.image.coordinate_frame)
 
 # %%
 # The superpenumbra is made of the fibrils that point at the spot and begin near it.

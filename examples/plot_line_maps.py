@@ -12,7 +12,7 @@ from astropy.coordinates import SkyCoord
 import sunkit_fibril as sf
 
 cube = sf.data.fiss_scan()
-quiet_sun = SkyCoord([138, 143] * u.arcsec, [-338, -334] * u.arcsec, frame="helioprojective")
+quiet_sun = SkyCoord([125, 130] * u.arcsec, [-338, -334] * u.arcsec, frame="helioprojective")
 fit = sf.fit_line(cube, quiet_sun=quiet_sun)
 print(fit)
 fit.plot()
@@ -21,7 +21,7 @@ fit.plot()
 # The redshifted fibrils east of the spot are the inverse Evershed flow. Here is the spectrum of one of them.
 # The default window ends before the blend at 6564.2 Å.
 
-fit.plot_spectrum(SkyCoord(127 * u.arcsec, -323 * u.arcsec, frame=fit.velocity.coordinate_frame))
+fit.plot_spectrum(SkyCoord(141 * u.arcsec, -323 * u.arcsec, frame=fit.velocity.coordinate_frame))
 
 # %%
 # The fit is weighted towards the wings. The core forms higher, so its velocity shows more of the waves in the umbra.

@@ -19,6 +19,7 @@ from .fibrils.trace import trace_fibrils as trace_fibrils
 from .fibrils.training.train import train as train
 from .io.cubes.read import read_cube as read_cube
 from .io.images import read_map as read_map
+from .io.sequences import read_sequence as read_sequence
 from .quality.check import check_disk as check_disk
 from .quality.choose import sharpest_disk as sharpest_disk
 from .quality.result import DiskQuality as DiskQuality

@@ -57,6 +57,12 @@ class ExtraAxesError(OptionNeededError, ValueError):
     options = ("scan", "stokes")
 
 
+class PlaneError(OptionNeededError, ValueError):
+    """A file holds several images, and none or no valid one is chosen."""
+
+    options = ("plane",)
+
+
 class WindowError(OptionNeededError, ValueError):
     """The window holds too few wavelengths for any measurement."""
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.headers.orientation import TIME_AXIS_KEY
 from sunkit_fibril._world.maps import check_map, standard_cards, values_of
 from sunkit_fibril._world.planes import as_map
 
@@ -36,6 +37,8 @@ def unpack_map(smap: GenericMap, *, name: str = "smap") -> Image:
     if smap.dtype.kind not in "buif":
         raise TypeError(f"{name} must hold real numbers, not {smap.dtype}.")
     cards = standard_cards(smap, name)
+    if TIME_AXIS_KEY in cards:
+        raise ValueError(f"{name} comes from a slit that stands still, so one of its axes is time. It is no image.")
     data = values_of(smap)
     valid = ~np.isnan(data)
     if not valid.any():

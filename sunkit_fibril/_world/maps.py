@@ -27,13 +27,14 @@ from sunkit_fibril._world.headers import axes, image_header, repair_header
 from sunkit_fibril._world.headers.cards import Cards, as_cards, drop, number
 from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE, reference_date
 from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SOLAR_RADIUS
-from sunkit_fibril._world.headers.orientation import ORIENTED_KEY
+from sunkit_fibril._world.headers.orientation import ORIENTED_KEY, TIME_AXIS_KEY
+from sunkit_fibril._world.headers.sunpy_dates import with_true_date
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril._world.wcs import build_wcs
 
 # Present in the Maps that the package computes, as opposed to those it reads.
 VERSION_KEY, KIND_KEY = "SFVERSN", "SFVALUES"
-FRAME_KEYS = (*DATE_KEYS, *OBSERVER_KEYS, "RSUN_REF", "RSUN_OBS", "WCSNAME", ORIENTED_KEY)
+FRAME_KEYS = (*DATE_KEYS, *OBSERVER_KEYS, "RSUN_REF", "RSUN_OBS", "WCSNAME", ORIENTED_KEY, TIME_AXIS_KEY)
 STORAGE_KEYS = (
     *("BSCALE", "BZERO", "BLANK", "CHECKSUM", "DATASUM"),
     *("SIMPLE", "XTENSION", "PCOUNT", "GCOUNT", "EXTEND", "BITPIX"),
@@ -423,7 +424,7 @@ def _projection_keys(cards: Cards) -> list[str]:
 
 def _overrides(smap: GenericMap) -> Cards:
     """Return the cards on which one of sunpy's instrument classes knows better than the header."""
-    if type(smap) in (GenericMap, StandardMap):
+    if type(smap) in (GenericMap, StandardMap) or (smap := with_true_date(smap)) is None:
         return {}
     if isinstance(smap, GONGHalphaMap):
         if not all(key in smap.meta for key in ("SITE-LON", "SITE-LAT", "DATE-OBS")):
@@ -451,6 +452,6 @@ def cards_and_wcs(smap: GenericMap, name: str) -> tuple[Cards, WCS]:
     """Return the repaired header and the WCS of a Map in any frame, such as a heliographic magnetogram."""
     check_map(smap, name)
     if axes.in_other_frame(as_cards(smap.meta)):
-        return repair_header(smap.meta), smap.wcs
+        return repair_header(smap.meta), (with_true_date(smap) or smap).wcs
     cards = standard_cards(smap, name)
     return cards, image_wcs(cards, smap.data.shape)

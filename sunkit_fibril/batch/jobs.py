@@ -11,7 +11,7 @@ from typing import Any, Literal
 import sunkit_fibril as sf
 from sunkit_fibril._utils.errors import NamedTimesError
 from sunkit_fibril.batch.contents import TRACING_WRITERS
-from sunkit_fibril.batch.naming import Inputs, plan_results
+from sunkit_fibril.batch.naming import Inputs, plan_frames, plan_results
 from sunkit_fibril.batch.report import BatchReport
 from sunkit_fibril.batch.schedulers import Workers, run_job
 from sunkit_fibril.batch.stamps import digest, file_digest
@@ -20,6 +20,7 @@ from sunkit_fibril.batch.task import Job
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
 from sunkit_fibril.io.dated_names import read_dated_map
 from sunkit_fibril.io.fits_files import existing_file
+from sunkit_fibril.io.sequences import read_frame
 from sunkit_fibril.io.suffixes import CUBE_SUFFIXES, IMAGE_SUFFIXES
 from sunkit_fibril.quality.result import REASONS_KEY
 
@@ -49,7 +50,8 @@ def trace_files(
     Parameters
     ----------
     inputs : path-like or list of path-like
-        Files, and folders to search for them.
+        Files, and folders to search for them. Each frame of a file that holds a time series gets a result of its own,
+        as in ``NAME.0007.fibrils.fits``.
     output : path-like, optional
         The folder for the results, or a name ending in ``.fits`` if there is one input.
     plot : bool, optional
@@ -340,13 +342,14 @@ def _plan_images(
 ) -> tuple[dict[Path, Path], partial]:
     """Return the plan, and a reader that gives each image the time in its name if there is a ``time_pattern``."""
     plan = plan_results(inputs, output, product, IMAGE_SUFFIXES)
+    plan = plan_frames(plan, product, read.keywords["hdu"], read.keywords["plane"])
     if read.keywords["date"] is not None and (len(plan) > 1 or time_pattern is not None):
         raise NamedTimesError(
             "date is the time of one image, so it cannot serve for several, or beside time_pattern. Say where the time "
             "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'."
         )
     if time_pattern is None:
-        return plan, read
+        return plan, partial(read_frame, **read.keywords)
     if not re.search("%[Yy]", time_pattern):
         raise ValueError(f"time_pattern is {time_pattern!r}, which has no year; it must give the whole date.")
     return plan, partial(read_dated_map, time_pattern=time_pattern, **read.keywords)

@@ -3,13 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sunkit_fibril.batch.products import METHOD_VERSIONS
 from sunkit_fibril.io.cubes.folders import image_files
 from sunkit_fibril.io.cubes.read import is_companion
+from sunkit_fibril.io.layers import Plane
 from sunkit_fibril.io.results import is_result
+from sunkit_fibril.io.sequences import frame_names
 from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES, LA_PALMA_SUFFIXES
 
 Inputs = str | os.PathLike | Iterable[str | os.PathLike]
@@ -49,6 +52,20 @@ def plan_results(
         raise NotADirectoryError(f"The output {output} is a file. Give a folder, or a name that ends in .fits.")
     _keep_apart(names)
     return {name.source: output / f"{name.relative()}.{product}.fits" for name in names}
+
+
+def plan_frames(plan: dict[Path, Path], product: str, hdu: int | str | None, plane: Plane) -> dict[Path, Path]:
+    """Put the frames of each time series in the place of its file, with their numbers in the names of the results."""
+    frames = {}
+    for source, target in plan.items():
+        names = [source]
+        # Whatever is wrong with a file is reported when its turn comes.
+        with suppress(OSError, ValueError):
+            names = frame_names(source, hdu, plane)
+        for number, name in enumerate(names):
+            stem = target.stem.removesuffix(f".{product}")
+            frames[name] = target if name == source else target.with_name(f"{stem}.{number:04}.{product}.fits")
+    return frames
 
 
 def picture_path(result: Path, product: str) -> Path:

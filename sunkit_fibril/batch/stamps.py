@@ -6,6 +6,7 @@ import pickle
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -16,6 +17,7 @@ from astropy.units import Quantity
 
 from sunkit_fibril.io.cubes.read import files_read
 from sunkit_fibril.io.fits_files import open_fits, reading
+from sunkit_fibril.io.sequences import split_frame_name
 
 _EXTENSION = "BATCH"
 
@@ -30,6 +32,9 @@ class Stamp:
 
 def make_stamp(source: Path, recipe: str, version: int) -> Stamp:
     """Return the stamp that a result made now from ``source`` would carry."""
+    file, frame = split_frame_name(source)
+    if frame is not None:
+        return Stamp(source, digest([_series_digest(file, file.stat().st_mtime_ns), frame, recipe, version]))
     return Stamp(source, digest([*map(file_digest, files_read(source)), recipe, version]))
 
 
@@ -68,6 +73,11 @@ def file_digest(path: Path) -> str:
     """Return the SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=1)
+def _series_digest(path: Path, modified: int) -> str:
+    return file_digest(path)
 
 
 def digest(value: object) -> str:

@@ -39,6 +39,7 @@ def _add_demo(parser: argparse.ArgumentParser) -> None:
 def _add_trace(parser: argparse.ArgumentParser) -> None:
     _add_files(parser, "FITS, JPEG 2000, TIFF, PNG or JPEG images")
     add = _add_reading(parser)
+    _add_plane(add)
     add("--date", metavar="TIME", help="when a single image was taken; a whole disk then needs no scale")
     _add_time_pattern(add)
     add = parser.add_argument_group("tracing").add_argument
@@ -66,6 +67,7 @@ def _add_track(parser: argparse.ArgumentParser) -> None:
     add("--movie", type=Path, metavar="FILE", help="also write a movie, as NAME.gif or NAME.mp4")
     add("--overwrite", action="store_true", help="replace those files")
     add = _add_reading(parser)
+    _add_plane(add)
     _add_time_pattern(add)
     add("--cadence", type=partial(_quantity, unit="s"), metavar="SECONDS", help="for frames that have no times")
     add = parser.add_argument_group("linking").add_argument
@@ -153,6 +155,10 @@ def _add_reading(parser: argparse.ArgumentParser) -> Any:
     _add_scale(add)
     add("--hdu", type=_number_or_name, metavar="NUMBER|NAME", help="the FITS extension (default: the first that suits)")
     return add
+
+
+def _add_plane(add: Any) -> None:
+    add("--plane", type=_numbers_from_zero, metavar="N[,N]", help="which image of a cube or a stack, counted from 0")
 
 
 def _add_scans(parser: argparse.ArgumentParser) -> None:
@@ -260,6 +266,13 @@ def _whole_number(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, or is negative")
     return int(text)
+
+
+def _numbers_from_zero(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(number) for number in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, or several with commas") from None
 
 
 def _number_or_name(text: str) -> int | str:

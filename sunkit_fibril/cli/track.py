@@ -13,7 +13,7 @@ from sunkit_fibril.io.atomic import atomic_write, check_writable
 from sunkit_fibril.visualization._saving import render_plot
 from sunkit_fibril.visualization.movie import animate_tracks
 
-_READING = ("time_pattern", "cadence", "scale", "hdu")
+_READING = ("time_pattern", "cadence", "scale", "hdu", "plane")
 
 
 def run_track(

@@ -22,7 +22,8 @@ def fiss_scan() -> NDCube:
     -------
     `~ndcube.NDCube`
         The scan has 256 x 130 pixels of 0.16 arcsec. Its 53 wavelengths, in air, are every fourth channel of the
-        spectrograph within 2 Angstrom of the line centre.
+        spectrograph within 2 Angstrom of the line centre. A raster is a mirror image of the sky, so its x axis
+        points east.
 
     Examples
     --------
@@ -36,5 +37,7 @@ def fiss_scan() -> NDCube:
     center = SkyCoord(134 * u.arcsec, -318 * u.arcsec, frame="helioprojective")
     place = {"scale": 0.16 * u.arcsec / u.pix, "center": center, "date": "2014-06-03T17:08:24"}
     cube = make_cube(np.array(scan.data[channels]), wavelengths, unit=u.DN, medium="air", **place)
+    cube.wcs.wcs.cdelt[0] *= -1
+    cube.wcs.wcs.set()
     cube.meta.update(TELESCOP="GST", INSTRUME="FISS")
     return cube

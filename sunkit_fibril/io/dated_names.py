@@ -8,7 +8,7 @@ from typing import Any
 
 from sunpy.map import GenericMap
 
-from sunkit_fibril.io.images import read_map
+from sunkit_fibril.io.sequences import read_frame
 
 _FIELDS = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "b": "[A-Za-z]{3}", "%": "%"} | dict.fromkeys(
     "ymdHMS", r"\d\d"
@@ -37,4 +37,4 @@ def time_in_name(path: Path, pattern: str) -> datetime:
 def read_dated_map(path: Path, time_pattern: str, **options: Any) -> GenericMap:
     """Read an image, and give it the date in its name."""
     options["date"] = time_in_name(path, time_pattern)
-    return read_map(path, **options)
+    return read_frame(path, **options)

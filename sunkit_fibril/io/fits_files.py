@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from sunkit_fibril.io.formats import file_format, first_bytes
 
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, fits.VerifyError)
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_DECODERS = ("astropy.io.", "PIL.", "tifffile.", "imagecodecs.", "json.")
 # The standard's limit on the numbers of axes and of columns.
 _MOST_AXES = 999
 
@@ -75,7 +77,9 @@ def open_fits(path: Path, *, scaled: bool = True) -> Iterator[fits.HDUList]:
         try:
             _check_counts(path)
             hdus = fits.open(file, memmap=False, do_not_scale_image_data=not scaled)
-        except (OSError, KeyError, TypeError, ValueError, *_DAMAGE) as error:
+        except Exception as error:
+            if not _is_the_files_fault(error):
+                raise
             raise _not_fits(path, error) from error
         try:
             with hdus:
@@ -90,10 +94,10 @@ def _check_counts(path: Path) -> None:
         while file.peek(8).startswith((b"SIMPLE", b"XTENSION")):
             header = fits.Header.fromfile(file)
             for key in ("NAXIS", "ZNAXIS", "TFIELDS"):
-                if not 0 <= header.get(key, 0) <= _MOST_AXES:
-                    raise ValueError(f"{key} is {header[key]}")
-            if (size := header.data_size_padded) < 0:
-                raise ValueError("a size is negative")
+                if header.get(key, 0) not in range(_MOST_AXES + 1):
+                    raise OSError(f"{key} is {header[key]!r}")
+            if not isinstance(size := header.data_size_padded, int) or size < 0:
+                raise OSError(f"a header promises {size} bytes")
             # To pass over zipped data would be to expand them once more.
             if size > path.stat().st_size or (size and is_zipped(path)):
                 break
@@ -118,11 +122,19 @@ def reading(path: Path) -> Iterator[None]:
     """Report as damage the assorted errors that libraries raise when a file is corrupt or ends too soon."""
     try:
         yield
-    except (MemoryError, Warning):
-        raise
     except Exception as error:
-        # The errors of astropy's tile decompression have no public class.
+        if not _is_the_files_fault(error):
+            raise
         raise damaged(path, error) from error
+
+
+def _is_the_files_fault(error: Exception) -> bool:
+    """Tell damage from a mistake in the program and from a fault of the computer."""
+    if isinstance(error, MemoryError | Warning | PermissionError | FileNotFoundError | ImportError | NameError):
+        return False
+    # A decoder raises any kind of error on bad bytes, and some of those have no public class.
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, (OSError, *_DAMAGE)) or any(module.startswith(_DECODERS) for module in modules)
 
 
 @contextmanager
@@ -139,6 +151,14 @@ def needs_scale(file: Path, reason: str) -> ScaleError:
     return ScaleError(
         f"{str(file)!r} has no usable plate scale: {reason} Give one, such as scale=0.1 * u.arcsec / u.pix."
     )
+
+
+def image_shape(hdu: Any) -> tuple[int, ...]:
+    """Return the shape of an extension's image, which is empty if it has none. Call it while `reading`."""
+    shape = getattr(hdu, "shape", ()) if getattr(hdu, "is_image", False) else ()
+    if not all(isinstance(length, int) and length >= 0 for length in shape):
+        raise OSError(f"its shape is {shape}")
+    return shape
 
 
 def header_dict(header: fits.Header) -> Cards:

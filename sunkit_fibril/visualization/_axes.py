@@ -15,6 +15,8 @@ from matplotlib.figure import Figure, SubFigure
 from sunpy.map import GenericMap
 from sunpy.visualization import axis_labels_from_ctype
 
+from sunkit_fibril._world.headers.orientation import TIME_AXIS_KEY
+from sunkit_fibril._world.maps import option_of
 from sunkit_fibril._world.wcs import same_pixels
 
 # In inches. Fixed margins draw several times faster than a layout engine does on WCSAxes.
@@ -103,6 +105,12 @@ def show_map(
         same_view = wcs_to_celestial_frame(axes.wcs).is_equivalent_frame(smap.coordinate_frame)
         image = smap.plot(axes=axes, annotate=False, autoalign="image" if same_view else "mesh", **style)
     dress_sky_axes(axes, title)
+    if (time_axis := option_of(smap, TIME_AXIS_KEY)) is not None:
+        # The arcsec along the exposures of a slit that stands still are only placeholders.
+        coordinate = axes.coords[np.abs(axes.wcs.pixel_scale_matrix[:, time_axis - 1]).argmax().item()]
+        coordinate.set_axislabel(f"Time, {smap.data.shape[-time_axis]} exposures")
+        coordinate.set_ticks_visible(False)
+        coordinate.set_ticklabel(alpha=0)
     if bar:
         add_colour_bar(image, axes, with_unit(label or "", smap.unit))
     return image

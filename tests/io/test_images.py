@@ -2,6 +2,7 @@ import gzip
 import struct
 import tracemalloc
 import zlib
+from contextlib import nullcontext
 
 import astropy.units as u
 import numpy as np
@@ -16,6 +17,7 @@ from PIL import Image
 import sunkit_fibril as sf
 from sunkit_fibril._utils.limits import check_cube_size, check_image_size
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.io import fits_images
 
 SCALE = 0.1 * u.arcsec / u.pix
 RAMP = np.arange(24 * 32, dtype=np.int16).reshape(24, 32)
@@ -160,7 +162,8 @@ def test_a_file_without_a_usable_scale_needs_one(header, tmp_path):
 def test_a_given_scale_keeps_the_rotation_and_a_pointing_that_agrees(size, has_pointing, cards, tmp_path):
     del cards["CUNIT1"], cards["CUNIT2"]
     fits.writeto(tmp_path / "a.fits", RAMP, fits.Header(cards | {"CROTA2": 90, "CDELT1": -0.5}))
-    grid = SkyGrid.from_map(sf.read_map(tmp_path / "a.fits", scale=size * u.arcsec / u.pix))
+    with nullcontext() if has_pointing else pytest.warns(sf.SunkitFibrilWarning, match="pointing.*dropped"):
+        grid = SkyGrid.from_map(sf.read_map(tmp_path / "a.fits", scale=size * u.arcsec / u.pix))
     assert_allclose(grid.pixel_matrix, [[0, -size], [-size, 0]], atol=1e-12)
     assert (grid.has_pointing, grid.cards["CRVAL1"]) == (has_pointing, -300 * has_pointing)
 
@@ -308,3 +311,16 @@ def test_the_limits():
     for shape in [(5000, 4096, 4096), (2, 20000, 20000)]:
         with pytest.raises(ValueError, match="too large"):
             check_cube_size(shape)
+
+
+@pytest.mark.parametrize("error", [KeyError, AttributeError, TypeError, ValueError, NameError, PermissionError])
+def test_a_mistake_in_the_program_is_not_blamed_on_the_file(error, cards, tmp_path, monkeypatch):
+    def broken(*arguments, **options):
+        raise error("a mistake")
+
+    fits.writeto(tmp_path / "a.fits", RAMP, fits.Header(cards))
+    for module, name in ((fits_images, "physical_values"), (fits, "open")):
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, broken)
+            with pytest.raises(error, match=r"^'?a mistake"):
+                sf.read_map(tmp_path / "a.fits")

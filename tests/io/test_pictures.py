@@ -64,13 +64,6 @@ def test_a_tiff_whose_zero_is_white(tmp_path):
         assert_array_equal(read(tmp_path / "a.tif"), white - pixels)
 
 
-@pytest.mark.parametrize("options", [{}, {"imagej": True}])
-def test_a_tiff_stack_is_no_image(options, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.stack([RAMP] * 5), **options)
-    with pytest.raises(ValueError, match=r"stack.*make_cube"):
-        read(tmp_path / "a.tif")
-
-
 def test_a_huge_tiff_is_refused_from_its_tags(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", RAMP, metadata=None)
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
@@ -118,3 +111,10 @@ def test_other_formats_are_named(name, tmp_path):
         np.save(file, BYTES) if name == "NumPy" else Image.fromarray(BYTES).save(file, name)
     with pytest.raises(OSError, match=f"{name}, which is unsupported"):
         read(tmp_path / "a")
+
+
+@pytest.mark.filterwarnings("ignore::sunpy.util.exceptions.SunpyMetadataWarning")
+def test_a_helioviewer_file_of_rhessi(cards, tmp_path):
+    cards |= {"INSTRUME": "RHESSI", "TELESCOP": "RHESSI", "ENERGY_L": 6, "ENERGY_H": 12}
+    smap = sf.read_map(write_jp2(tmp_path / "a.jp2", BYTES, cards))
+    assert SkyGrid.from_map(smap).to_sky(9, 11) == pytest.approx(-300 + 200j)

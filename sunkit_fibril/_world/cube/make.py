@@ -145,7 +145,7 @@ def _checked_array(data: Any, wavelengths: np.ndarray, axis: int) -> Any:
     if array.ndim != 3 or 0 in array.shape:
         raise ValueError(
             f"data has shape {array.shape}, but a scan has a wavelength, a row and a column axis. Slice away any time "
-            "or Stokes axis, as in data[0]."
+            "or Stokes axis, as in data[0], or give a slit or a spectrum axes of length 1, as in data[:, None, None]."
         )
     if array.shape[axis] != len(wavelengths):
         raise ValueError(

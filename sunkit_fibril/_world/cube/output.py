@@ -35,7 +35,7 @@ def in_order_of(cube: NDCube, spectra: Spectra, data: Any, masked: np.ndarray, u
         if np.any(np.diff(spectra.order) != 1):
             array = array[np.argsort(spectra.order)]
         array = array.transpose(tuple(np.argsort(spectra.axes)))
-        return array[tuple(slice(None) if axis in spectra.axes else None for axis in range(cube.data.ndim))]
+        return array.reshape(cube.data.shape)
 
     mask = np.broadcast_to(restore(masked), cube.data.shape) if masked.any() else None
     extra_coords = None if cube.extra_coords.is_empty else cube.extra_coords

@@ -46,7 +46,7 @@ class Spectra:
     in_air: bool
     """Whether the cube says that its wavelengths are in air. If not, they may be in either medium."""
     axes: tuple[int, int, int]
-    """The cube's array axes of wavelength, row and column."""
+    """The cube's array axes of wavelength, row and column. Those that a slit lacks lie beyond its last."""
     order: np.ndarray
     """Where each of `wavelengths` lies along the cube's spectral axis."""
     _arrays: dict[str, Any]
@@ -151,10 +151,10 @@ class Spectra:
         rows, columns = self.grid.shape
 
         def shifts(block: slice) -> np.ndarray:
-            indices: list[Any] = [0] * self._shifting_wcs.pixel_n_dim
+            indices: list[Any] = [0] * (self._shifting_wcs.pixel_n_dim + 2)
             for axis, index in zip(self.axes, (self.order[middle], *np.ogrid[block, :columns]), strict=True):
                 indices[axis] = index
-            return wavelengths_at(self._shifting_wcs, indices) - self.wavelengths[middle]
+            return np.atleast_2d(wavelengths_at(self._shifting_wcs, indices[:-2])) - self.wavelengths[middle]
 
         return np.concatenate([shifts(block) for block in spans(rows, 128)])
 
@@ -219,7 +219,7 @@ def unpack_cube(cube: NDCube) -> Spectra:
         raise TypeError(f"cube holds {cube.data.dtype} values. Give intensities, as floats or integers.")
     spectral = find_spectral_axis(cube)
     axes = (spectral.axis, *find_image_axes(cube, spectral.axis))
-    shape = tuple(cube.data.shape[axis] for axis in axes)
+    shape = tuple((*cube.data.shape, 1, 1)[axis] for axis in axes)
     check_cube_size(shape)
     unit = cube.unit if cube.unit is not None else u.dimensionless_unscaled
     arrays = {"data": cube.data}
@@ -230,7 +230,10 @@ def unpack_cube(cube: NDCube) -> Spectra:
         arrays["uncertainty"] = np.broadcast_to(cube.uncertainty.array, cube.data.shape)
         form = _uncertainty_form(cube.uncertainty, unit)
     single = tuple(axis for axis in range(cube.data.ndim) if axis not in axes)
-    arrays = {name: array.transpose(axes + single)[(..., *[0] * len(single))] for name, array in arrays.items()}
+    added = (None,) * (max(*axes, cube.data.ndim - 1) + 1 - cube.data.ndim)
+    arrays = {
+        name: array[(..., *added)].transpose(axes + single)[(..., *[0] * len(single))] for name, array in arrays.items()
+    }
     order = np.argsort(spectral.wavelengths, kind="stable")
     meta = cube.meta or {}
     return Spectra(

@@ -6,7 +6,17 @@ from typing import Any, TypeAlias
 
 from astropy.io import fits
 
-from sunkit_fibril._world.headers import axes, dates, no_wcs, observer, radius, standard_wcs, units
+from sunkit_fibril._world.headers import (
+    axes,
+    dates,
+    field_centre,
+    no_wcs,
+    observer,
+    orientation,
+    radius,
+    standard_wcs,
+    units,
+)
 from sunkit_fibril._world.headers.cards import Cards, as_cards
 from sunkit_fibril._world.headers.instruments import chase, dkist, gong, kso
 
@@ -29,6 +39,7 @@ def image_header(header: Header, shape: tuple[int, ...], *, scale: no_wcs.Scale 
     if scale is not None:
         no_wcs.apply_scale(cards, scale)
     axes.complete(cards)
+    orientation.apply_row_order(cards)
     return cards
 
 
@@ -45,6 +56,8 @@ def _repair(header: Header, scale: no_wcs.Scale | None, **lengths: int) -> Cards
     elif dkist.matches(cards):
         dkist.repair(cards)
     axes.repair(cards)
+    if lengths:
+        field_centre.repair(cards, _as_first_read(header))
     units.repair(cards)
     limb = radius.in_pixels(cards, _as_first_read(header)) if lengths and not axes.states_scale(cards) else math.nan
     observer.repair(cards)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,15 @@ def drop(cards: Cards, keys: Iterable[str]) -> None:
     """Remove those of ``keys`` that are there."""
     for key in keys:
         cards.pop(key, None)
+
+
+def typed_value(stated: str) -> str | int | float:
+    """Return the number that the text of a card's value stands for, or else the text."""
+    with suppress(ValueError):
+        # Python would also take "20170713_201558" for a number.
+        if "_" not in stated:
+            return int(stated) if stated.lstrip("+-").isdecimal() else float(stated)
+    return stated
 
 
 def card_value(value: Any) -> str | int | float | bool:

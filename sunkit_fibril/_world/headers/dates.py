@@ -20,9 +20,12 @@ DATE_KEYS = ("DATE-OBS", "DATE-BEG", "DATE-AVG", "DATE-END")
 _SPELLINGS = {key: (key, key.replace("-", "_"), key.replace("DATE", "MJD")) for key in DATE_KEYS}
 # These are read only if those above do not give the time of the observation.
 _OTHER_KEYS = ("T_OBS", "MJD_OBS", "DATEOBS", "OBS-DATE", "OBS_DATE", "STARTOBS", "MJD")
+_JULIAN_KEYS = ("JD-OBS", "JD_OBS", "JD_UTC", "JD", "JULDATE")
 _CLOCK_KEYS = ("TIME-OBS", "TIME_OBS", "TIMEOBS", "OBS-TIME", "OBS_TIME", "UT", "UTC", "UT-OBS", "UTSTART", "UT-START")
+# These may also hold an exposure or a count of seconds, so they are taken only if they look like a clock.
+_VAGUE_CLOCK_KEY = re.compile(r"(UTC?|TIME|START|OBS)([-_]?(TIME|START|BEG|UTC?))?")
 _TIME_SCALES = {"TAI": "tai", "IAT": "tai", "TT": "tt", "TDT": "tt", "ET": "tt", "TDB": "tdb"}
-_MJD_ZERO = datetime(1858, 11, 17)
+_MJD_ZERO, _JD_OF_MJD_ZERO = datetime(1858, 11, 17), 2400000.5
 # dateutil takes whatever a text leaves out from a default, so two defaults show what that is.
 _DEFAULTS = (datetime(2000, 1, 1, 0), datetime(2004, 3, 3, 1))
 
@@ -53,8 +56,9 @@ def repair(cards: Cards) -> None:
     dates = {key: _read_cards(cards, spellings, problems) for key, spellings in _SPELLINGS.items()}
     readings = [reading for key in DATE_KEYS[:-1] for reading in dates[key]]
     if not any(reading.has_time for reading in readings):
-        readings += _read_cards(cards, _OTHER_KEYS, problems) + dates["DATE-END"]
-    if problems and not readings and {"CRVAL1", "CRPIX1"} & cards.keys() and re.search(r"= '[^']*\d", problems[0]):
+        readings += _read_cards(cards, _OTHER_KEYS + _JULIAN_KEYS, problems) + dates["DATE-END"]
+    pointed = any(key in cards for key in ("CRVAL1", "CRPIX1", "XCEN"))
+    if problems and not readings and pointed and re.search(r"= '[^']*\d", problems[0]):
         raise ValueError(
             f"{problems[0]}, and the pointing cannot be used without it. Correct the card to the form "
             "'2017-07-13T20:15:58', or give an image its time with read_map(path, date=...)."
@@ -79,7 +83,10 @@ def parse_date(date: Any) -> str:
 
 def replace_date(cards: Cards, date: str) -> None:
     """Make ``date``, an ISO string in UTC, the only date of the observation."""
-    drop(cards, ["TIMESYS", "T_OBS", *_CLOCK_KEYS, *(key for spellings in _SPELLINGS.values() for key in spellings)])
+    drop(
+        cards,
+        ["TIMESYS", "T_OBS", "TIME", *_CLOCK_KEYS, *(key for spellings in _SPELLINGS.values() for key in spellings)],
+    )
     cards["DATE-OBS"] = date
 
 
@@ -92,10 +99,11 @@ def _read_cards(cards: Cards, keys: tuple[str, ...], problems: list[str]) -> lis
     """Return the dates in those of ``keys`` that hold one, and add the others to ``problems``."""
     readings, system = [], text(cards, "TIMESYS")
     for key in keys:
-        stated, named = text(cards, key), f"{key} = {str(cards.get(key))!r}"
+        # Java adds the name of the zone in brackets, after the offset.
+        stated, named = re.sub(r"(Z|[+-]\d\d:\d\d)\[.*\]$", r"\1", text(cards, key)), f"{key} = {str(cards.get(key))!r}"
         try:
-            if key.startswith("MJD"):
-                days = number(cards, key, 0)
+            if key.startswith("MJD") or key in _JULIAN_KEYS:
+                days = number(cards, key, 0) - (_JD_OF_MJD_ZERO if key in _JULIAN_KEYS else 0)
                 stated = (_MJD_ZERO + timedelta(milliseconds=round(days * 864e5))).isoformat() if days > 0 else ""
             if not stated:
                 continue
@@ -103,8 +111,8 @@ def _read_cards(cards: Cards, keys: tuple[str, ...], problems: list[str]) -> lis
             if reading.date == PLACEHOLDER_DATE:
                 continue
             day = stated.removesuffix("Z").removesuffix(".000").removesuffix("T00:00:00")
-            clock_key = next((each for each in _CLOCK_KEYS if re.search(r"\d", text(cards, each))), None)
-            if clock_key and "OBS" in key and (day != stated or not reading.has_time) and ":" not in day:
+            lacks_time = (day != stated or not reading.has_time) and ":" not in day
+            if lacks_time and key.endswith(("OBS", "BEG", "-DATE", "_DATE")) and (clock_key := _clock_key(cards)):
                 named += f" with {clock_key} = {str(cards[clock_key])!r}"
                 clock = cards[clock_key]
                 hours = isinstance(clock, float) and 0 <= clock < 24
@@ -113,6 +121,13 @@ def _read_cards(cards: Cards, keys: tuple[str, ...], problems: list[str]) -> lis
         except (ValueError, OverflowError) as error:
             problems.append(f"The date {named} {error if isinstance(error, _AmbiguousError) else 'cannot be read'}")
     return readings
+
+
+def _clock_key(cards: Cards) -> str | None:
+    """Return the card that holds the time of day, if any does."""
+    keys = [key for key in _CLOCK_KEYS if re.search(r"\d", text(cards, key))]
+    vague = (key.upper() for key in cards if _VAGUE_CLOCK_KEY.fullmatch(key.upper()))
+    return next(iter(keys + [key for key in vague if re.match(r"\d\d?:\d\d|\d{6}$", text(cards, key))]), None)
 
 
 class _AmbiguousError(ValueError):

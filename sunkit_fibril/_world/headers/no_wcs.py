@@ -4,6 +4,7 @@ import astropy.units as u
 import numpy as np
 
 from sunkit_fibril._utils.validation import to_value
+from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.headers import axes
 from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 
@@ -48,5 +49,10 @@ def apply_scale(cards: Cards, scale: Scale) -> None:
             # The reference is disk centre, so this keeps the limb on the same pixels.
             cards["RSUN_OBS"] *= float(np.mean(scale / sides))
     else:
+        if not foreign and "DATE-OBS" in cards and (number(cards, "CRVAL1", 0) or number(cards, "CRVAL2", 0)):
+            warn(
+                f"scale is {scale[0]:.4g} arcsec a pixel, but the header has {sides[0]:.4g}, so its pointing cannot be "
+                "trusted either, and is dropped. To keep it, correct CDELT instead."
+            )
         drop(cards, ["CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"])
     axes.set_matrix(cards, matrix / sides * scale)

@@ -1,9 +1,22 @@
-"""Images in which the direction of north is not known."""
+"""Images that are stored upside down, or in which the direction of north is not known."""
 
+from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.headers.axes import NO_POINTING
 from sunkit_fibril._world.headers.cards import Cards, number, text
 
 ORIENTED_KEY = "ORIENTED"
+# The FITS axis of a Map that counts the exposures of a slit that stands still. Its arcsec are only placeholders.
+TIME_AXIS_KEY = "TIMEAXIS"
+
+
+def apply_row_order(cards: Cards) -> None:
+    """Let y fall with the row in a completed header whose first row is the top one, unless its WCS already turns y."""
+    if "".join(filter(str.isalpha, str(cards.pop("ROWORDER", "")))).upper() != "TOPDOWN":
+        return
+    if not (cards["PC1_2"] or cards["PC2_1"]):
+        cards["CDELT2"], cards["PC2_2"] = -abs(cards["CDELT2"]), abs(cards["PC2_2"])
+    elif cards["CDELT1"] * cards["CDELT2"] * (cards["PC1_1"] * cards["PC2_2"] - cards["PC1_2"] * cards["PC2_1"]) > 0:
+        warn("ROWORDER = 'TOP-DOWN' is not used, because the header's rotation already says where north is.")
 
 
 def disclaim_north(cards: Cards) -> None:

@@ -17,9 +17,9 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.dated_names import time_in_name
-from sunkit_fibril.io.images import read_map
 from sunkit_fibril.io.results import is_result, kind_of_result
-from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
+from sunkit_fibril.io.sequences import frame_names, read_frame, split_frame_name
+from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES, sort_by_name
 
 _Path = str | os.PathLike[str]
 
@@ -33,20 +33,19 @@ class FrameSeries(Sequence[GenericMap | FibrilTracing]):
     Parameters
     ----------
     inputs : path-like, or list of them
-        A folder, or files. Of a folder, the stored tracings are taken if it has any, and otherwise the images.
+        A folder, or files. Of a folder, the stored tracings are taken if it has any, and otherwise the images. A file
+        may hold many frames, in any form that `~sunkit_fibril.read_sequence` takes.
     time_pattern : str, optional
         Where the time stands in the name of each file, in the codes of `~datetime.datetime.strptime`, such as
         ``"%Y%m%d_%H%M%S"``. It need not cover the rest of the name. By default the times are those of the headers.
     cadence : `~astropy.units.Quantity`, optional
         The time between frames that have no times at all. They are then taken in the order given or, in a folder,
         in the order of the numbers in their names.
-    scale, hdu : optional
-        As for `~sunkit_fibril.read_map`.
+    scale, hdu, plane : optional
+        As for `~sunkit_fibril.read_map`, or for `~sunkit_fibril.read_sequence` if a file holds many frames.
 
     Attributes
     ----------
-    paths : list of `~pathlib.Path`
-        The files.
     times : `~astropy.time.Time` or `~astropy.units.Quantity`
         Their times, or with ``cadence`` their offsets from the first.
 
@@ -68,14 +67,22 @@ class FrameSeries(Sequence[GenericMap | FibrilTracing]):
         cadence: u.Quantity | None = None,
         scale: u.Quantity | None = None,
         hdu: int | str | None = None,
+        plane: int | tuple[int, ...] | None = None,
     ) -> None:
         if time_pattern is not None and cadence is not None:
             raise TypeError("Give either time_pattern or cadence, not both.")
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        self.paths = [file for path in given for file in _files(Path(path).expanduser())]
+        files = [file for path in given for file in _files(Path(path).expanduser())]
+        self._frames = [
+            name
+            for file in files
+            for name in ([file] if is_result(file) else frame_names(file, hdu, plane, extensions=len(files) == 1))
+        ]
         if len(self) < 2:
             raise ValueError(f"There are {len(self)} images or tracings in {inputs}; a time series needs two or more.")
-        self._reading: dict[str, Any] = {"scale": scale, "hdu": hdu}
+        self._reading: dict[str, Any] = {"scale": scale, "hdu": hdu, "plane": plane}
+        # With its whole date, a picture of the whole disk gets its scale from the limb.
+        self._date_pattern = time_pattern if re.search("%[Yy].*%d|%d.*%[Yy]|%[Yy].*%j", time_pattern or "") else None
         times = None if time_pattern is None else [time_in_name(path, time_pattern) for path in self.paths]
         self.grids = [frame.grid if isinstance(frame, FibrilTracing) else SkyGrid.from_map(frame) for frame in self]
         if cadence is not None:
@@ -90,33 +97,40 @@ class FrameSeries(Sequence[GenericMap | FibrilTracing]):
             )
         when = Time([grid.date for grid in self.grids]) if times is None else Time(times)
         order = when.argsort()
-        self.times, self.paths, self.grids = when[order], [self.paths[i] for i in order], [self.grids[i] for i in order]
+        self.times = when[order]
+        self._frames, self.grids = [self._frames[i] for i in order], [self.grids[i] for i in order]
         if (same := np.flatnonzero((self.times[1:] - self.times[:-1]).sec < 1e-6)).size:
             raise TimesError(
-                f"{self.paths[same[0]]} and {self.paths[same[0] + 1]} have the same time. Give one file for each time, "
-                "at one wavelength; if the headers' times are wrong, give time_pattern or cadence."
+                f"{self._frames[same[0]]} and {self._frames[same[0] + 1]} have the same time. Give one frame for "
+                "each time, at one wavelength; if the times are wrong or missing, give time_pattern or cadence."
             )
 
+    @property
+    def paths(self) -> list[Path]:
+        """The file of each frame."""
+        return [split_frame_name(name)[0] for name in self._frames]
+
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self._frames)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             part = copy(self)
-            part.paths, part.grids, part.times = self.paths[index], self.grids[index], self.times[index]
+            part._frames, part.grids, part.times = self._frames[index], self.grids[index], self.times[index]
             return part
-        path = self.paths[index]
-        return FibrilTracing.read(path) if is_result(path) else read_map(path, **self._reading)
+        if is_result(name := self._frames[index]):
+            return FibrilTracing.read(name)
+        date = None if self._date_pattern is None else time_in_name(name, self._date_pattern)
+        return read_frame(name, date=date, **self._reading)
 
     def __repr__(self) -> str:
-        return f"<FrameSeries of {len(self)} files>"
+        return f"<FrameSeries of {len(self)} frames>"
 
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in path.iterdir() if file.name.lower().endswith(IMAGE_SUFFIXES) and file.name[0] != "."]
-    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
-    files = [file for file in files if file.is_file()]
+    files = sort_by_name(file for file in files if file.is_file())
     tracings = [file for file in files if kind_of_result(file) == "FibrilTracing"]
     return tracings or [file for file in files if not is_result(file)]

@@ -12,7 +12,7 @@ from astropy.utils.exceptions import AstropyUserWarning
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.cube.blocks import CHUNK_VALUES, EAGER_VALUES
 from sunkit_fibril._world.headers.cards import Cards, as_cards
-from sunkit_fibril.io.fits_files import check_whole, is_zipped, reading
+from sunkit_fibril.io.fits_files import check_whole, damaged, is_zipped, reading
 from sunkit_fibril.io.scaling import physical_values
 
 
@@ -44,18 +44,23 @@ class _StoredArray:
         return physical_values(native, self.scaling).astype(self.dtype, copy=False)
 
 
-def read_array(path: Path, hdus: fits.HDUList, index: int, row_axis: int, extra_axes: list[int]) -> Any:
-    """Return the data of an extension. If they are large, a chunk is some rows of one step of each extra axis."""
+def stored_array(path: Path, hdus: fits.HDUList, index: int) -> Any:
+    """Return the data of an extension as an object that reads whichever part it is indexed with."""
     hdu = hdus[index]
     check_whole(path, hdu)
     cards, tiled = as_cards(hdu.header), isinstance(hdu, fits.CompImageHDU)
     scaling: Cards = {key: cards[key] for key in ("BSCALE", "BZERO", "BLANK") if key in cards}
-    with reading(path):
-        stored = fits.BITPIX2DTYPE[cards["BITPIX"]]
+    if (stored := fits.BITPIX2DTYPE.get(cards.get("BITPIX"))) is None:
+        raise damaged(path, f"BITPIX is {cards.get('BITPIX')!r}")
     # Integers are held as floats too, so that they can be NaN.
     scaled = physical_values(np.zeros(1, stored), scaling | {"BLANK": np.nan}).dtype
     dtype = scaled if scaled.kind == "f" else np.dtype(np.float32)
-    array = _StoredArray(path.resolve(), index, hdu.shape, dtype, scaling, tiled or is_zipped(path))
+    return _StoredArray(path.resolve(), index, hdu.shape, dtype, scaling, tiled or is_zipped(path))
+
+
+def read_array(path: Path, hdus: fits.HDUList, index: int, row_axis: int, extra_axes: list[int]) -> Any:
+    """Return the data of an extension. If they are large, a chunk is some rows of one step of each extra axis."""
+    hdu, array = hdus[index], stored_array(path, hdus, index)
     if math.prod(hdu.shape) <= EAGER_VALUES:
         return array[(slice(None),) * array.ndim]
 
@@ -64,7 +69,7 @@ def read_array(path: Path, hdus: fits.HDUList, index: int, row_axis: int, extra_
 
     chunks = [1 if axis in (row_axis, *extra_axes) else size for axis, size in enumerate(hdu.shape)]
     chunks[row_axis] = max(1, CHUNK_VALUES // math.prod(chunks))
-    if tiled:
+    if isinstance(hdu, fits.CompImageHDU):
         # A chunk of whole tiles, so that none is expanded twice for one read.
         tile = [int(size) for size in hdu.tile_shape]
         chunks = (

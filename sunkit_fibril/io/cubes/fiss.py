@@ -1,8 +1,8 @@
-"""Scans of the Fast Imaging Solar Spectrograph, stored as principal components and their coefficients."""
+"""Scans of the Fast Imaging Solar Spectrograph, stored whole or as principal components and their coefficients."""
 
 import re
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -15,16 +15,27 @@ from sunkit_fibril._world.cube.make import Medium, is_air
 from sunkit_fibril._world.cube.output import assemble
 from sunkit_fibril._world.cube.wcs import checked_wavelengths, description, spectral_wcs
 from sunkit_fibril._world.headers import image_header
-from sunkit_fibril._world.headers.cards import Cards
+from sunkit_fibril._world.headers.cards import Cards, typed_value
 from sunkit_fibril._world.headers.instruments import fiss
 from sunkit_fibril._world.headers.no_wcs import parse_scale
 from sunkit_fibril.io.cubes.arrays import read_array
-from sunkit_fibril.io.fits_files import damaged, first_block, header_dict, naming, open_fits, reading
+from sunkit_fibril.io.fits_files import damaged, first_block, header_dict, image_shape, naming, open_fits, reading
+from sunkit_fibril.io.layers import Layers
 
 COMPONENTS_NAME = re.compile(r"^FISS_.*_p\.fi?ts(\.gz)?$", re.IGNORECASE)
+_UNCOMPRESSED_NAME = re.compile(r"^FISS_.*_[AB]1?\.fi?ts(\.gz)?$", re.IGNORECASE)
+# The pipeline in IDL copies each card into a comment. fisspy writes "KEY = value / text", without padding or quotes.
+_COMMENTED_CARD = re.compile(r"([A-Z][A-Z0-9_-]{0,7}) *= *(?:'([^']*)'|([^/]*))")
 
 
 def matches(file: Path) -> bool:
+    """Tell whether a file is either of a pair, or a scan before compression to which nobody has given a WCS."""
+    start = first_block(file)
+    named = _UNCOMPRESSED_NAME.search(file.name) or re.search(rb"FISSMODE=|'DV897_BV|'DU8285_VP", start)
+    return is_compressed(file) or bool(named and b"CTYPE" not in start and b"NAXIS3  =" in start)
+
+
+def is_compressed(file: Path) -> bool:
     """Tell whether a file is either of a pair. The one with the coefficients names the other in PFILE."""
     return b"PFILE   = " in first_block(file) or bool(COMPONENTS_NAME.search(file.name))
 
@@ -44,13 +55,42 @@ def components_file(file: Path) -> Path:
 
 
 def read_fiss(file: Path, wavelengths: np.ndarray | None, scale: u.Quantity | None, medium: Medium) -> NDCube:
-    """Expand a pair to (wavelength, position along the slit, step of the raster)."""
+    """Return a scan as (wavelength, position along the slit, step of the raster)."""
+    data, cards = _expand_pair(file) if is_compressed(file) else _read_uncompressed(file)
+    if wavelengths is None and (wavelengths := fiss.wavelengths(cards, len(data))) is None:
+        raise WavelengthsError(f"{str(file)!r} has no wavelength calibration in its header. Give wavelengths=.")
+    if len(wavelengths) != len(data):
+        raise WavelengthsError(f"There are {len(wavelengths)} wavelengths, but {str(file)!r} has {len(data)}.")
+    steps = None if scale is None else parse_scale(scale)
+    with naming(file):
+        sky = image_header(fiss.sky_cards(cards, steps), data.shape[1:])
+        wcs = spectral_wcs(sky, checked_wavelengths(wavelengths * u.AA), axis=3, in_air=is_air(medium or "air"))
+    return NDCube(data, wcs, meta=description(sky), unit=u.DN)
+
+
+def fiss_layers(file: Path) -> Layers:
+    """Return the image at each wavelength."""
+    data, cards = _expand_pair(file) if is_compressed(file) else _read_uncompressed(file)
+    return Layers(file, (len(data),), lambda index: (np.array(data[index[0]]), fiss.sky_cards(cards, None)))
+
+
+def _read_uncompressed(file: Path) -> tuple[Any, Cards]:
+    with open_fits(file) as hdus:
+        with reading(file):
+            shape, cards = image_shape(hdus[0]), header_dict(hdus[0].header)
+        if len(shape) != 3 or 0 in shape:
+            raise damaged(file, f"a FISS scan has three axes, but its shape is {shape}")
+        check_cube_size(shape)
+        return read_array(file, hdus, 0, 1, []).T, cards
+
+
+def _expand_pair(file: Path) -> tuple[Any, Cards]:
     other = components_file(file)
     with open_fits(file) as hdus, open_fits(other) as other_hdus:
         with reading(file):
-            stored, cards = hdus[0].shape, _original_cards(hdus[0].header)
+            stored, cards = image_shape(hdus[0]), _original_cards(hdus[0].header)
         with reading(other):
-            basis = other_hdus[0].shape
+            basis = image_shape(other_hdus[0])
         if len(stored) != 3 or len(basis) != 2 or not 0 < stored[2] - 1 <= basis[0] or 0 in (*stored, *basis):
             raise damaged(file, f"its coefficients, {stored}, do not fit the components in {other.name}, {basis}")
         if cards.get("NAXIS1", basis[1]) != basis[1]:
@@ -63,30 +103,17 @@ def read_fiss(file: Path, wavelengths: np.ndarray | None, scale: u.Quantity | No
         coefficients = np.asarray(read_array(file, hdus, 0, 1, []))
         components = np.asarray(read_array(other, other_hdus, 0, 0, []))[: stored[2] - 1]
 
-    if wavelengths is None and (wavelengths := fiss.wavelengths(cards, shape[0])) is None:
-        raise WavelengthsError(f"{str(file)!r} has no wavelength calibration in its header. Give wavelengths=.")
-    if len(wavelengths) != shape[0]:
-        raise WavelengthsError(f"There are {len(wavelengths)} wavelengths, but {str(file)!r} has {shape[0]}.")
-
     def expand(rows: slice) -> np.ndarray:
         pixels = coefficients[:, rows].swapaxes(0, 1).reshape(-1, stored[2])
         # The last coefficient is the logarithm of a factor for the whole spectrum.
         with np.errstate(all="ignore"):
             return np.asarray(components.T @ (pixels[:, :-1] * 10 ** pixels[:, -1:]).T, np.float32)
 
-    steps = None if scale is None else parse_scale(scale)
-    with naming(file):
-        sky = image_header(fiss.sky_cards(cards, steps), shape[1:])
-        wcs = spectral_wcs(sky, checked_wavelengths(wavelengths * u.AA), axis=3, in_air=is_air(medium or "air"))
-    return NDCube(assemble(expand, shape, lazy=False), wcs, meta=description(sky), unit=u.DN)
+    return assemble(expand, shape, lazy=False), cards
 
 
 def _original_cards(header: fits.Header) -> Cards:
     """Return the header of the scan before compression, each card of which has become a comment."""
-    original = fits.Header()
-    for line in header.get("COMMENT", []):
-        if "=" in line[:9]:
-            with suppress(ValueError, fits.VerifyError):
-                original.append(fits.Card.fromstring(line))
-    own = {key: value for key, value in header_dict(header).items() if not key.startswith("NAXIS")}
-    return own | header_dict(original)
+    cards = filter(None, map(_COMMENTED_CARD.match, header.get("COMMENT", [])))
+    original = {card[1]: typed_value((card[2] or card[3] or "").strip()) for card in reversed(list(cards))}
+    return {key: value for key, value in header_dict(header).items() if not key.startswith("NAXIS")} | original

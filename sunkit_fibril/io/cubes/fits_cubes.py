@@ -12,19 +12,27 @@ from ndcube import NDCube
 from sunkit_fibril._utils.errors import ScaleError, SpectralAxisError, WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.cube.header_axes import cube_header, sky_numbers, spectral_number, standard_axes
+from sunkit_fibril._world.cube.header_axes import (
+    add_missing_axes,
+    cube_header,
+    is_spectral,
+    is_time,
+    sky_numbers,
+    spectral_number,
+    standard_axes,
+)
 from sunkit_fibril._world.cube.lookup_tables import is_tabulated, load_tables, table_wcs, tabulated_wcs
 from sunkit_fibril._world.cube.make import Medium, checked_axis, is_air
 from sunkit_fibril._world.cube.wcs import description, spectral_wcs
-from sunkit_fibril._world.headers import orientation
+from sunkit_fibril._world.headers import field_centre, orientation
 from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 from sunkit_fibril._world.headers.no_wcs import Scale, parse_scale
 from sunkit_fibril._world.maps import STORAGE_KEYS
-from sunkit_fibril._world.wcs import build_wcs, key_axes
+from sunkit_fibril._world.wcs import build_wcs
 from sunkit_fibril.io.cubes import cavity_maps
 from sunkit_fibril.io.cubes.arrays import read_array
 from sunkit_fibril.io.cubes.selection import checked_index
-from sunkit_fibril.io.fits_files import header_dict, naming, needs_scale, open_fits, reading
+from sunkit_fibril.io.fits_files import header_dict, image_shape, naming, needs_scale, open_fits, reading
 
 
 def read_fits_cube(
@@ -40,53 +48,47 @@ def read_fits_cube(
     """Read a cube with a standard WCS, the SST's lookup tables or CHASE's header, or with the ``given`` wavelengths."""
     steps = None if scale is None else parse_scale(scale)
     with open_fits(file) as hdus:
-        index, cards = _find_cube(hdus, hdu, file)
-        shape = hdus[index].shape
-        spectral = _spectral_number(cards, shape, given, spectral_axis, file)
-        # IDL leaves out the last axes if their length is 1, but the tables of coordinates still count on them.
-        while any(is_tabulated(cards, axis) for axis in range(len(shape) + 1, 6)):
-            shape = (1, *shape)
-            cards |= {"NAXIS": len(shape), f"NAXIS{len(shape)}": 1}
-        drop(cards, [key for key in cards if not all(0 < axis <= len(shape) for axis in key_axes(key))])
-        sky = sky_numbers(cards, spectral)
+        index, cards = _find_cube(hdus, hdu, file, given)
+        spectral = _spectral_number(cards, hdus[index].shape, given, spectral_axis, file)
         if cards.get(orientation.ORIENTED_KEY) is False:
             warn(
                 f"The orientation of {file} is unknown, as its header says. Angles are from the image's x axis, not "
                 "from solar west, and it is not aligned with other observations."
             )
+        add_missing_axes(cards, spectral)
+        shape = tuple(cards[f"NAXIS{axis}"] for axis in range(cards["NAXIS"], 0, -1))
+        sky = sky_numbers(cards, spectral)
         in_air = is_air(medium) if medium else text(cards, f"CTYPE{spectral}").startswith("AWAV")
         in_air |= medium is None and text(cards, "WAVEREF") == "AIR"
         wcs = _wcs(cards, hdus, file, spectral, sky, given, steps, in_air)
         extra = [len(shape) - axis for axis in range(1, len(shape) + 1) if axis not in (spectral, *sky)]
         added = len(shape) - len(hdus[index].shape)
-        data = read_array(file, hdus, index, len(shape) - added - max(sky), [axis - added for axis in extra])
+        data = read_array(file, hdus, index, max(len(shape) - added - max(sky), 0), [axis - added for axis in extra])
         meta = description(cards)
-        drop(meta, STORAGE_KEYS)
-        if given is None and text(cards, f"CWDIS{spectral}") == "LOOKUP":
-            unit = u.Unit(cards[f"CUNIT{spectral}"])
-            meta = cavity_maps.with_cavity_maps(meta, hdus, index, file, shape, spectral, unit)
+        drop(meta, [*STORAGE_KEYS, *field_centre.KEYS, "ROWORDER"])
+        if given is None and cavity_maps.are_expected(cards):
+            meta = cavity_maps.with_cavity_maps(meta, cards, hdus, index, file, spectral)
     cube = NDCube(data[(None,) * added] if added else data, wcs, meta=meta, unit=cards.get("BUNIT"))
-    item = _selection(cards, shape, extra, scan, stokes)
+    item = (0,) * added + _selection(cards, shape, extra, scan, stokes)[added:]
     return cube[item] if any(isinstance(part, Integral) for part in item) else cube
 
 
-def _find_cube(hdus: fits.HDUList, choice: int | str | None, file: Path) -> tuple[int, Cards]:
+def _find_cube(hdus: fits.HDUList, choice: int | str | None, file: Path, given: np.ndarray | None) -> tuple[int, Cards]:
     """Return the index and the repaired cards of the extension to read, having looked at headers alone."""
     with reading(file):
-        cubes = {}
+        cubes, slits = {}, {}
         for index, each in enumerate(hdus):
-            if each.is_image and len(getattr(each, "shape", ())) >= 3 and each.name != cavity_maps.EXTENSION:
-                if not all(isinstance(length, int) and length > 0 for length in each.shape):
-                    raise ValueError(f"its shape is {each.shape}")
-                cubes[index] = header_dict(each.header)
-                if choice is None and index == 0:
+            if (shape := image_shape(each)) and all(shape) and each.name != cavity_maps.EXTENSION:
+                (cubes if len(shape) >= 3 else slits)[index] = header_dict(each.header)
+                if choice is None and 0 in cubes:
                     break
         # Archives often keep the date and the instrument in an empty primary header.
-        shared = {} if hdus[0].shape else header_dict(hdus[0].header)
+        shared = {} if image_shape(hdus[0]) else header_dict(hdus[0].header)
+    with naming(file):
+        found = {index: cube_header(shared | cards) for index, cards in (cubes or slits).items()}
+    cubes = {index: cards for index, cards in found.items() if cubes or given is not None or spectral_number(cards)}
     if not cubes:
         raise ValueError(f"{str(file)!r} holds no cube, or is truncated before it. Open an image with read_map.")
-    with naming(file):
-        cubes = {index: cube_header(shared | cards) for index, cards in cubes.items()}
     starts = {
         index: number(cards, f"CRVAL{axis}") for index, cards in cubes.items() if (axis := spectral_number(cards))
     }
@@ -108,10 +110,15 @@ def _spectral_number(
 ) -> int:
     stated = spectral_number(cards)
     if wavelengths is None:
+        if stated is None and any(is_spectral(cards, axis) for axis in range(1, len(shape) + 1)):
+            raise WavelengthsError(
+                f"{str(file)!r} has a spectral axis without usable values. It needs CDELT, and an axis of velocities "
+                "also needs CUNIT, and RESTWAV in metres. Or give the wavelength of each plane with wavelengths=."
+            )
         if stated is None:
             raise WavelengthsError(
-                f"{str(file)!r} has no spectral WCS. Give the wavelength of each plane with wavelengths=, "
-                "or build the cube with make_cube(array, wavelengths, scale=...)."
+                f"{str(file)!r} has no spectral WCS. Give the wavelength of each plane with wavelengths=, or build "
+                "the cube with make_cube(array, wavelengths, scale=...). Open a time series with read_sequence."
             )
         unit = str(cards.get(f"CUNIT{stated}", ""))
         if unit and not u.Unit(unit, parse_strict="silent").is_equivalent(u.AA, u.spectral()):
@@ -124,6 +131,7 @@ def _spectral_number(
         candidates = [len(shape) - checked_axis(spectral_axis, len(shape))]
     else:
         unnamed = [axis for axis in range(1, len(shape) + 1) if not text(cards, f"CTYPE{axis}").startswith("HPL")]
+        unnamed = [axis for axis in unnamed if not is_time(cards, axis)]
         candidates = [stated] if stated else unnamed
     matching = [axis for axis in candidates if shape[-axis] == len(wavelengths)]
     if len(matching) != 1:
@@ -149,6 +157,8 @@ def _wcs(
         standard = cards if sky_in_table else standard_axes(cards, sky, scale)
     except ScaleError as error:
         raise needs_scale(file, str(error)) from None
+    except ValueError as error:
+        raise type(error)(f"{str(file)!r}: {error}") from None
     try:
         if sky_in_table or (wavelengths is None and is_tabulated(cards, spectral)):
             with reading(file):

@@ -1,7 +1,9 @@
 """A folder with one image for each wavelength."""
 
+import math
 import re
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +15,24 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.errors import WavelengthCardError, WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.cube.make import Medium, make_cube
+from sunkit_fibril._world.cube.make import Medium, is_air, make_cube
 from sunkit_fibril._world.cube.wavelength_units import absolute_wavelengths, unit_in_text
+from sunkit_fibril._world.cube.wcs import checked_wavelengths, description, spectral_wcs
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers.cards import Cards, as_cards, number, text
-from sunkit_fibril._world.maps import build_map, disown, image_wcs, standard_cards
+from sunkit_fibril._world.maps import build_map, disown, grid_cards, image_wcs, standard_cards
 from sunkit_fibril._world.wcs import same_pixels
-from sunkit_fibril.io.fits_files import header_dict, open_fits, reading
-from sunkit_fibril.io.images import find_image, read_map
+from sunkit_fibril.io.cubes.plane_order import is_out_of_order
+from sunkit_fibril.io.images import map_of_image, read_image
 from sunkit_fibril.io.results import is_result
-from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES
+from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES, name_pattern, sort_by_name
 
 # Pointing cards jitter by a fraction of a pixel while the image is held still, as in Hinode's scans.
 _JITTER_PIXELS = 1.0
+# The cards on which the grid and the unit can depend, here or in one of sunpy's instrument classes.
+_GEOMETRY_KEY = re.compile(
+    r"C(RPIX|RVAL|DELT|D\d|TYPE|UNIT|ENTER)|P[CV]\d|[XY]CEN|.*(ROT|ANGLE|SOLAR|SUN|RADIUS|POLE)|FNDLMB|ROWORDER|BUNIT"
+)
 _COUNTS = (u.DN, u.ct, u.adu, u.photon, u.electron)
 
 
@@ -39,9 +46,8 @@ class Card:
 
 
 def image_files(folder: Path) -> list[Path]:
-    """Return the observations in a folder by name, with 2 before 10. Pictures count only where there is no FITS."""
-    files = [file for file in folder.iterdir() if not file.name.startswith(".") and file.is_file()]
-    files.sort(key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(24), file.name.lower()), file.name))
+    """Return the observations in a folder, in order of name. Pictures count only where there is no FITS."""
+    files = sort_by_name(file for file in folder.iterdir() if not file.name.startswith(".") and file.is_file())
     for suffixes in (FITS_SUFFIXES, IMAGE_SUFFIXES):
         if images := [file for file in files if file.name.lower().endswith(suffixes) and not is_result(file)]:
             return images
@@ -64,40 +70,80 @@ def read_folder(
         )
     if len(files := image_files(folder)) < 2:
         raise FileNotFoundError(f"The folder {str(folder)!r} holds {len(files)} image(s), but a scan needs several.")
-    headers = [_header(file, hdu, len(files)) for file in files]
-    if card is not None:
-        wavelengths = _from_card(card, files, headers)
-    assert wavelengths is not None
-    if len(wavelengths) != len(files):
+    if wavelengths is not None and len(wavelengths) != len(files):
         raise WavelengthsError(f"There are {len(wavelengths)} wavelengths, but {len(files)} images in {str(folder)!r}.")
+    images = []
+    for file in files:
+        images.append(read_image(file, hdu))
+        check_cube_size((len(files), *images[-1][0].shape))
+    if card is not None:
+        wavelengths = _from_card(card, files, [header for _, header in images])
+    assert wavelengths is not None
 
     order = np.argsort(wavelengths, kind="stable")
-    maps = []
-    for file in (files[index] for index in order):
-        smap = read_map(file, scale=scale, hdu=hdu)
-        check_cube_size((len(files), *smap.data.shape))
-        maps.append(build_map(smap.data, disown(standard_cards(smap, repr(str(file))))))
-    middle = maps[len(maps) // 2]
-    if _held_still(maps, middle):
-        cards = standard_cards(middle, str(folder))
-        maps = [build_map(smap.data, cards) for smap in maps]
-    elif len({smap.data.shape for smap in maps}) > 1 and not SkyGrid.from_map(middle).has_pointing:
-        raise ValueError(f"The images in {str(folder)!r} differ in shape, and have no pointing to align them by.")
-    cube = make_cube(maps, wavelengths[order] * u.AA, medium=medium)
-    cube.meta["files"] = [files[index].name for index in order]
-    exposures = np.array([number(header, "EXPTIME", number(header, "XPOSURE")) for header in headers])
-    _equalise_exposures(cube, exposures[order], folder)
+    files, images, wavelengths = (
+        [files[index] for index in order],
+        [images[index] for index in order],
+        wavelengths[order],
+    )
+    exposures = np.array([number(header, "EXPTIME", number(header, "XPOSURE")) for _, header in images])
+    cube = _stack(files, images, wavelengths, scale, medium)
+    cube.meta["files"] = [file.name for file in files]
+    _equalise_exposures(cube, exposures, folder)
+    leading = len(list(next(groupby(files, name_pattern))[1]))
+    if card is None and is_out_of_order(cube.data, leading):
+        pairs = ", ".join(f"{file.name} = {value:.8g}" for file, value in zip(files, wavelengths, strict=True))
+        raise WavelengthsError(
+            f"The images in {str(folder)!r} are out of order if they are paired with the wavelengths as {pairs} "
+            "Angstrom. Give wavelengths= in the order of the file names. If this pairing is right, use "
+            "make_cube(maps, wavelengths)."
+        )
     return cube
 
 
-def _held_still(maps: list[GenericMap], middle: GenericMap) -> bool:
-    """Tell whether the images share one unit and one grid. Asking sunpy for each WCS would slow the reading by half."""
-    shape = middle.data.shape
-    wcs = image_wcs(as_cards(middle.meta), shape)
-    return all(
+def _stack(
+    files: list[Path], images: list[tuple[np.ndarray, Cards]], wavelengths: np.ndarray, scale: Any, medium: Medium
+) -> NDCube:
+    """Stack the images as they are if they share one unit and one grid, and otherwise reproject them."""
+
+    def standard_map(index: int) -> GenericMap:
+        smap = map_of_image(images[index][0], dict(images[index][1]), files[index], scale=scale, date=None)
+        return build_map(smap.data, disown(standard_cards(smap, repr(str(files[index])))))
+
+    # Most scans repeat one header, and making a Map costs more than reading its pixels.
+    half = len(files) // 2
+    middle = standard_map(half)
+    others = [index for index, image in enumerate(images) if not _same_geometry(image, images[half])]
+    maps = {index: standard_map(index) for index in others}
+    cards, shape = as_cards(middle.meta), middle.data.shape
+    if all(
         (smap.data.shape, smap.unit) == (shape, middle.unit)
-        and same_pixels(image_wcs(as_cards(smap.meta), shape), wcs, shape, tolerance=_JITTER_PIXELS)
-        for smap in maps
+        and same_pixels(image_wcs(as_cards(smap.meta), shape), image_wcs(cards, shape), shape, tolerance=_JITTER_PIXELS)
+        for smap in maps.values()
+    ):
+        planes = [data for data, _ in images]
+        array = np.array(planes, np.result_type(np.float32, *(plane.dtype for plane in planes)))
+        cards = {key: value for key, value in grid_cards(cards).items() if not key.startswith("WAVE")}
+        wcs = spectral_wcs(cards, checked_wavelengths(wavelengths * u.AA), axis=3, in_air=is_air(medium))
+        return NDCube(array, wcs, meta=description(cards), unit=middle.meta.get("BUNIT"))
+    if len({data.shape for data, _ in images}) > 1 and not SkyGrid.from_map(middle).has_pointing:
+        raise ValueError(
+            f"The images in {str(files[0].parent)!r} differ in shape, and have no pointing to align them by."
+        )
+    return make_cube(
+        [maps.get(index) or standard_map(index) for index in range(len(files))], wavelengths * u.AA, medium=medium
+    )
+
+
+def _same_geometry(first: tuple[np.ndarray, Cards], second: tuple[np.ndarray, Cards]) -> bool:
+    """Tell whether two images have one shape, and headers that differ only by the jitter of the pointing."""
+    one, other = first[1], second[1]
+    jitter = _JITTER_PIXELS * min(abs(number(one, key, 0)) for key in ("CDELT1", "CDELT2"))
+    return first[0].shape == second[0].shape and all(
+        one.get(key) == other.get(key)
+        or (key in ("CRVAL1", "CRVAL2", "XCEN", "YCEN") and abs(number(one, key) - number(other, key)) < jitter)
+        or math.isclose(number(one, key), number(other, key), rel_tol=1e-5, abs_tol=1e-3 * ("ROT" in key))
+        for key in filter(_GEOMETRY_KEY.match, one.keys() | other.keys())
     )
 
 
@@ -115,18 +161,6 @@ def _equalise_exposures(cube: NDCube, exposures: np.ndarray, folder: Path) -> No
     elif any(cube.unit.is_equivalent((unit, unit / u.pix)) for unit in _COUNTS):
         cube.meta["exposure_factors"] = factors = np.median(exposures) / exposures
         cube.data[...] *= factors[:, None, None]
-
-
-def _header(file: Path, hdu: int | str | None, count: int) -> Cards:
-    """Return the cards of an image, having checked the size of ``count`` such images."""
-    if not file.name.lower().endswith(FITS_SUFFIXES):
-        return {}
-    with open_fits(file) as hdus:
-        image = find_image(hdus, hdu, file)
-        check_cube_size((count, *image.shape))
-        with reading(file):
-            primary, own = header_dict(hdus[0].header), header_dict(image.header)
-    return primary | own | {"KEYCOMMENTS": primary["KEYCOMMENTS"] | own["KEYCOMMENTS"]}
 
 
 def _from_card(card: Card, files: list[Path], headers: list[Cards]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """La Palma cubes, which CRISPEX reads: 512 bytes of text, then bare frames."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,11 @@ from sunkit_fibril._world.cube.wcs import SCAN_TYPE, description, spectral_wcs
 from sunkit_fibril._world.headers.cards import Cards
 from sunkit_fibril._world.headers.orientation import disclaim_north
 from sunkit_fibril._world.make_map import sky_cards
+from sunkit_fibril._world.maps import as_float
 from sunkit_fibril._world.wcs import RelabelledWCS
 from sunkit_fibril.io.cubes.selection import checked_index
 from sunkit_fibril.io.fits_files import damaged, needs_scale
+from sunkit_fibril.io.layers import Layers
 from sunkit_fibril.io.suffixes import LA_PALMA_SUFFIXES
 
 TRANSPOSED_NAME = re.compile(r"[._]sp(\.[^.]+)*\.[ifb]cube$|\.spcube$", re.IGNORECASE)
@@ -60,13 +63,11 @@ def read_la_palma(
     shape = _shape(file, header, wavelengths)
     assert wavelengths is not None
     check_cube_size(shape[2:])
-    expected, size = _HEADER_BYTES + math.prod(shape) * header.dtype.itemsize, file.stat().st_size
-    if size != expected:
-        raise damaged(file, f"its header describes {expected:,} bytes, but it has {size:,}")
+    frames = _mapped(file, header)
     if scale is None:
         raise needs_scale(file, "a La Palma cube does not record one.")
     item = checked_index("scan", scan, shape[0]), checked_index("stokes", stokes, shape[1])
-    data = np.memmap(file, header.dtype, "r", _HEADER_BYTES, shape)[item]
+    data = frames.reshape(shape)[item]
 
     cards = sky_cards(shape[3:], scale=scale)
     disclaim_north(cards)
@@ -78,6 +79,30 @@ def read_la_palma(
         axes |= {"CTYPE4": "STOKES", "CRVAL4": 1.0}
     wcs = spectral_wcs(cards | axes, wavelengths, axis=3, in_air=is_air(medium))
     return NDCube(data, RelabelledWCS(wcs, ["", "", "", *kept]) if kept else wcs, meta=description(cards))
+
+
+def la_palma_layers(file: Path) -> Layers:
+    """Return the frames. Those of a cube with a ``_sp`` twin are arranged as (scan, Stokes, wavelength)."""
+    header = _read_header(file)
+    if TRANSPOSED_NAME.search(file.name):
+        _shape(file, header, None)
+    check_image_size((header.rows, header.columns))
+    twin, frames = transposed_twin(file), _mapped(file, header)
+    lengths = _shape(file, header, np.ones(_read_header(twin).columns))[:3] if twin else (header.frames,)
+    shape = tuple(length for length in lengths if length > 1)
+    cards: Cards = {}
+    disclaim_north(cards)
+    stack = frames.reshape(*shape, header.rows, header.columns)
+    is_series = lengths[0] > 1 and (twin is not None or header.stokes == 1)
+    return Layers(file, shape, lambda index: (as_float(stack[index]), dict(cards)), 0 if is_series else None)
+
+
+def _mapped(file: Path, header: _Header) -> np.memmap:
+    shape = header.frames, header.rows, header.columns
+    expected, size = _HEADER_BYTES + math.prod(shape) * header.dtype.itemsize, file.stat().st_size
+    if size != expected:
+        raise damaged(file, f"its header describes {expected:,} bytes, but it has {size:,}")
+    return np.memmap(file, header.dtype, "r", _HEADER_BYTES, shape)
 
 
 def _header_text(file: Path) -> str:
@@ -120,7 +145,13 @@ def _shape(file: Path, header: _Header, wavelengths: np.ndarray | None) -> tuple
             f"{header.stokes} Stokes parameter(s). Give the wavelengths of this cube."
         )
     # A wrong count may divide too, and would mix the scans. The transposed cube records the right one.
-    twin = file.with_name(re.sub(r"(?<=[._])im(?=\.)", "sp", file.name))
-    if twin != file and twin.is_file() and (stated := _read_header(twin).columns) != count:
+    if (twin := transposed_twin(file)) and (stated := _read_header(twin).columns) != count:
         raise WavelengthsError(f"There are {count} wavelengths, but {str(twin)!r} shows that the cube has {stated}.")
     return scans, header.stokes, count, header.rows, header.columns
+
+
+def transposed_twin(file: Path) -> Path | None:
+    """Return the ``_sp`` cube of ``X_im.icube`` or of ``X.icube``, if it lies beside it."""
+    stems = [re.sub(r"(?<=[._])im(?=\.|$)", "sp", file.stem), f"{file.stem}_sp", f"{file.stem}.sp"]
+    twins = (file.with_name(stem + end) for stem in stems for end in (file.suffix, *LA_PALMA_SUFFIXES))
+    return next((twin for twin in twins if twin.stem != file.stem and os.path.isfile(twin)), None)  # noqa: PTH113

@@ -1,6 +1,7 @@
 """Read a cube in any of the formats."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from sunkit_fibril.io.cubes import fiss, folders, la_palma
 from sunkit_fibril.io.cubes.fits_cubes import read_fits_cube
 from sunkit_fibril.io.cubes.selection import checked_index
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
-from sunkit_fibril.io.fits_files import existing_file
+from sunkit_fibril.io.fits_files import existing_file, first_block
 
 
 def read_cube(
@@ -36,8 +37,9 @@ def read_cube(
     """
     Read a spectral scan, and repair its header.
 
-    The scan may be a FITS cube, a La Palma cube, the ``_c`` file of a compressed FISS pair, or a folder with one
-    image for each wavelength. The format is recognised from the content. :doc:`/guide/cubes` has an example of each.
+    The scan may be a FITS cube, a La Palma cube, a FISS scan or the ``_c`` file of a compressed one, or a folder
+    with one image for each wavelength. A FITS file may also hold the spectra of a slit, or one spectrum. The format
+    is recognised from the content. :doc:`/guide/cubes` has an example of each.
 
     Parameters
     ----------
@@ -123,11 +125,13 @@ def files_read(path: Path) -> list[Path]:
     """Return every file whose content goes into what is read from ``path``."""
     if path.is_dir():
         return folders.image_files(path)
-    return [path, fiss.components_file(path)] if fiss.matches(existing_file(path)) else [path]
+    return [path, fiss.components_file(path)] if fiss.is_compressed(existing_file(path)) else [path]
 
 
 def is_companion(path: Path) -> bool:
-    """Tell by its name whether a file only goes with a scan: FISS's components, or a transposed La Palma cube."""
+    """Tell whether a file only goes with a scan: FISS's components, or the transposed copy of an SST cube."""
+    if (stem := path.name.removesuffix("_sp.fits")) != path.name and re.search(rb"NAXIS   = +5 ", first_block(path)):
+        return any(path.with_name(stem + end).is_file() for end in ("_im.fits", ".fits"))
     return bool(fiss.COMPONENTS_NAME.search(path.name) or la_palma.TRANSPOSED_NAME.search(path.name))
 
 

@@ -16,6 +16,11 @@ MAX_LIST_BYTES = 2**22
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?")
 _COMMENT = re.compile(r"[#%!].*|^\s*;.*")
+# What programs and spreadsheets, in any language, write in place of a number.
+_NO_NUMBER = re.compile(
+    r"(?:^|[\s,;\[\"'])(#(?:N/?[AVD]|[^\W_a-z][^\sa-z,;]*[!?])|(?i:[-+]?(?:nan|inf(?:inity)?)|n/?a|null|none|Err:\d+))"
+    r"[\s\"']*(?:$|[,;\]]|\s[-+.\d])"
+)
 # Brackets and quotes, and what Python and IDL print or type around an array.
 _WRAPPING = re.compile(r"^\s*\w+ *= *(?=\[)|(np\.)?(array|float\d\d)\(|<Quantity|\* *u\.|[][(){}<>\"'$]")
 # CRISPEX's spectfile, its form before version 1.6, and the file that SSTRED writes beside a cube.
@@ -45,6 +50,8 @@ def parse_wavelengths(text: str) -> u.Quantity:
     rows: list[list[float]] = []
     heading, units = [], set()
     for number, line in enumerate(text.replace("\N{MINUS SIGN}", "-").splitlines(), 1):
+        if (gap := _NO_NUMBER.search(line)) and not _COMMENT.search(line[: gap.start(1)]):
+            raise ValueError(f"line {number} holds {gap[1]!r} in place of a wavelength.")
         words = re.findall(rf"{_NUMBER.pattern}|[^\s,;]+", _WRAPPING.sub(" ", _COMMENT.sub("", line)))
         others = [word for word in words if not _NUMBER.fullmatch(word)]
         unknown = [word for word in others if wavelength_unit(word) is None]

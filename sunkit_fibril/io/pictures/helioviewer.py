@@ -2,13 +2,12 @@
 
 import math
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from lxml import etree
 
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.headers.cards import Cards, drop, number
+from sunkit_fibril._world.headers.cards import Cards, drop, number, typed_value
 
 # The pixels are scaled for display, so these cards of the original FITS file are not true of them.
 _VALUE_KEYS = ("BSCALE", "BZERO", "BLANK", "BUNIT", "DATAMIN", "DATAMAX")
@@ -25,21 +24,15 @@ def read_header(path: Path, shape: tuple[int, ...]) -> Cards:
     cards: Cards = {}
     for node in header.iterchildren(etree.Element):
         if node.text and node.tag.upper() not in ("COMMENT", "HISTORY"):
-            cards.setdefault(node.tag.upper(), _value(node.text.strip()))
+            cards.setdefault(node.tag.upper(), typed_value(node.text.strip()))
     drop(cards, _VALUE_KEYS)
+    # Some of sunpy's instrument classes count on these, which every FITS file gives them.
+    cards.update(KEYCOMMENTS={}, COMMENT="", HISTORY="")
     if root.find("helioviewer") is not None:
         # By this card sunpy knows that some instruments' pictures have already been turned north up.
         cards["HELIOVIEWER"] = ""
     _fit_to_picture(cards, shape, path)
     return cards
-
-
-def _value(stated: str) -> str | int | float:
-    with suppress(ValueError):
-        # Python would also take "20170713_201558" for a number.
-        if "_" not in stated:
-            return int(stated) if stated.lstrip("+-").isdecimal() else float(stated)
-    return stated
 
 
 def _fit_to_picture(cards: Cards, shape: tuple[int, ...], path: Path) -> None:

@@ -21,19 +21,24 @@ PICTURE_FORMATS: dict[str, Any] = {
 _GREY_MODES = ("L", "I", "I;16", "I;16B", "F")
 
 
-def read_with_pillow(path: Path, kind: str) -> NDArray[Any]:
+def png_stack(path: Path) -> tuple[int, ...]:
+    """Return the number of frames of an animation, or nothing for a still picture."""
+    with reading(path), PngImagePlugin.PngImageFile(path) as picture:
+        return (picture.n_frames,) if picture.n_frames > 1 else ()
+
+
+def read_with_pillow(path: Path, kind: str, number: int) -> NDArray[Any]:
     """Return grey values, or channels along a last axis. The last of two or four channels is alpha."""
     # Given a name, Pillow would map an uncompressed TIFF into memory, and scramble one that is turned by 90 degrees.
     with path.open("rb") as file:
         with reading(path):
             picture = PICTURE_FORMATS[kind](file)
         check_image_size(picture.size[::-1])
-        if kind == "PNG" and getattr(picture, "n_frames", 1) > 1:
-            raise ValueError(f"{str(path)!r} is an animation; save its frames as separate pictures.")
         with reading(path):
+            picture.seek(number)
             # Pillow cuts the channels of a colour PNG to 8 bits.
-            if kind == "PNG" and picture.mode in ("RGB", "RGBA"):
-                orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+            if kind == "PNG" and picture.mode in ("RGB", "RGBA") and picture.n_frames == 1:
+                orientation = picture.getexif().get(ExifTags.Base.Orientation)
                 return upright(imagecodecs.png_decode(path.read_bytes()), orientation)
             ImageOps.exif_transpose(picture, in_place=True)
             pixels = np.asarray(picture if picture.mode in _GREY_MODES else picture.convert("RGBA"))
@@ -42,7 +47,9 @@ def read_with_pillow(path: Path, kind: str) -> NDArray[Any]:
     return pixels
 
 
-def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+def upright(pixels: NDArray[Any], orientation: Any) -> NDArray[Any]:
     """Apply the orientation tag of TIFF and EXIF, in which 5 to 8 are 1 to 4 of the transposed image."""
+    if orientation not in range(1, 9):
+        return pixels
     pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
-    return np.flip(pixels, [(), (1,), (0, 1), (0,)][(orientation - 1) % 4])
+    return np.flip(pixels, [(), (1,), (0, 1), (0,)][int(orientation - 1) % 4])

@@ -134,8 +134,8 @@ def test_wavelengths_that_change_across_the_field_do_not_become_velocities():
 def test_what_is_not_a_scan(data):
     with pytest.raises(TypeError, match="make_cube"):
         unpack_cube(data)
-    with pytest.raises(ValueError, match="two image axes"):
-        unpack_cube(NDCube(data, wcs_for("wyx"))[:, 3])
+    with pytest.raises(ValueError, match="Stokes along axis 1"):
+        unpack_cube(NDCube(data[:, :4, None], wcs_for("wsyx"))[:, :, 0])
     with pytest.raises(ValueError, match="no helioprojective axes"):
         unpack_cube(NDCube(data, wcs_for("w--")))
     with pytest.raises(TypeError, match="StdDevUncertainty"):

@@ -2,6 +2,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+import sunpy.map
 from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,6 +30,12 @@ from sunkit_fibril._world.headers import repair_header
         {"DATE-OBS": "2020-09-01", "UT": 10.0},
         {"DATE-OBS": "2020-09-01", "MJD-OBS": 59093 + 10 / 24},
         {"MJD-OBS": 59093 + 10 / 24},
+        {"JD": 2459093.5 + 10 / 24},
+        {"DATE-OBS": "2020-09-01", "JD_UTC": 2459093.5 + 10 / 24},
+        {"DATE-OBS": "2020-09-01T10:00:00.0000000Z[UTC]"},
+        {"DATE-OBS": "2020-09-01T12:00+02:00[Europe/Paris]"},
+        {"DATE-OBS": "2020-09-01", "TIME": "10:00:00"},
+        {"DATE-BEG": "2020-09-01", "UT_TIME": "10:00:00", "TIME": 0.5},
         {"T_OBS": "2020.09.01_10:00:37_TAI"},
         {"DATE-OBS": "2020-09-01T10:00:00", "T_OBS": "MISSING"},
     ],
@@ -104,3 +111,14 @@ def test_a_doubtful_date_is_named(fault, cause, cards, tmp_path):
 def test_a_date_that_nothing_depends_on_gets_a_warning(header, date):
     with pytest.warns(sf.SunkitFibrilWarning, match=header["DATE-OBS"]):
         assert repair_header(header).get("DATE-OBS") == date
+
+
+@pytest.mark.parametrize("source", [{"INSTRUME": "MDI"}, {"INSTRUME": "AIA_3"}, {"INSTRUME": "EIT"}])
+def test_an_instrument_that_sunpy_knows_never_gets_the_date_of_the_clock(source, cards, tmp_path):
+    cards |= {"WAVELNTH": 304, "WAVEUNIT": "angstrom"}
+    cards |= source | {"DATE-OBS": "28-Jul-2009", "TIME-OBS": "23:01:00", "RSUN_OBS": 945.0, "SOLAR_R": 1890.0}
+    fits.writeto(path := tmp_path / "a.fits", np.ones((4, 4)), fits.Header(cards))
+    assert sf.read_map(path).date.isot == "2009-07-28T23:01:00.000"
+    assert SkyGrid.from_map(sunpy.map.Map(path)).date == "2009-07-28T23:01:00.000"
+    fits.delval(path, "DATE-OBS")
+    assert not any(SkyGrid.from_map(read(path)).has_date for read in (sf.read_map, sunpy.map.Map))

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import sunkit_fibril as sf
 from sunkit_fibril._world.cube.spectra import unpack_cube
+from sunkit_fibril._world.grid import SkyGrid
 
 
 def test_camera_b(fiss_pair):
@@ -49,3 +50,25 @@ def test_what_is_wrong_is_named(fiss_pair, tmp_path):
     components.unlink()
     with pytest.raises(FileNotFoundError, match=r"FISS_1_B1_p\.fts.*same folder"):
         sf.read_cube(fiss_pair)
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+def test_files_from_fisspy_give_the_same_mirrored_scan(compressed, fiss_pair, tmp_path):
+    expected = sf.read_cube(fiss_pair)
+    header = fits.Header({"STRTIME": "2014-06-03T17:08:24", "TEL_XPOS": 134, "TEL_YPOS": -318, "TARGET": "AR 1/2"})
+    header.update(CRPIX1=(19.5, "reference pixel"), CDELT1=(-0.1, "angstrom/pixel"), CRVAL1=8542.09)
+    fits.writeto(path := tmp_path / "FISS_20140603_170841_B1.fts", expected.data.T, header)
+    if compressed:
+        with fits.open(fiss_pair, "update", do_not_scale_image_data=True) as (hdu,):
+            del hdu.header["COMMENT"]
+            for key, value, comment in fits.getheader(path).cards:
+                hdu.header.add_comment(f"{key} = {value} / {comment}")
+        path = fiss_pair
+    cube = sf.read_cube(path)
+    assert_allclose(cube.data, expected.data)
+    assert_allclose(unpack_cube(cube).wavelengths, unpack_cube(expected).wavelengths)
+    plane = sf.read_map(path, plane=19)
+    assert_allclose(plane.data, expected.data[19])
+    for grid in (unpack_cube(cube).grid, SkyGrid.from_map(plane)):
+        assert grid.date == "2014-06-03T17:08:24.000"
+        assert grid.to_sky(3, 2.5) == pytest.approx(134 - 0.16 - 318j)

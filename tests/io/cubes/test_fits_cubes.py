@@ -1,4 +1,5 @@
 import pickle
+import re
 from unittest import mock
 
 import astropy.units as u
@@ -13,6 +14,7 @@ from ndcube import NDCube
 import sunkit_fibril as sf
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.io.cubes import arrays
+from sunkit_fibril.io.cubes.read import is_companion
 
 SCALE = 0.1 * u.arcsec / u.pix
 WAVELENGTHS = np.linspace(6561.3, 6564.3, 17)
@@ -278,7 +280,9 @@ def test_real_fiss_file_is_the_sample(real_data):
     assert (sample.status.data == 0).all()
     assert sample.window[1] < 6564.15 * u.AA
     np.testing.assert_allclose(from_file.velocity.data, sample.velocity.data, atol=0.01)
-    assert from_file.velocity.wcs.wcs.compare(sample.velocity.wcs.wcs, tolerance=1e-9)
+    # The header of the file does not hold the mirror.
+    np.testing.assert_allclose(sample.grid.pixel_matrix, [[-0.16, 0], [0, 0.16]], atol=1e-9)
+    assert sample.grid.to_sky(0, 7) == pytest.approx(from_file.grid.to_sky(129, 7))
 
 
 def test_any_standard_spelling_gives_one_geometry(tmp_path):
@@ -383,3 +387,64 @@ def test_small_steps_on_a_large_offset_keep_their_precision(tmp_path):
     hdu.header.update(BSCALE=1e-6, BZERO=1000)
     hdu.writeto(tmp_path / "c.fits")
     np.testing.assert_allclose(sf.read_cube(tmp_path / "c.fits").data - 1000, stored * 1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "unit", "factor"), [("VOPT", "km/s", 1), ("VRAD", "m s-1", 1e3), ("VELO", "KM/S", 1)])
+def test_an_axis_of_velocities_is_converted(tmp_path, kind, unit, factor):
+    ratio = np.linspace(-80, 80, 17) / 299792.458
+    expected = 6562.8 * {"VOPT": 1 + ratio, "VRAD": 1 / (1 - ratio), "VELO": np.sqrt((1 + ratio) / (1 - ratio))}[kind]
+    header = standard_header(CTYPE3=kind, CUNIT3=unit, CRVAL3=-80 * factor, CDELT3=10 * factor, RESTWAV=6562.8e-10)
+    fits.writeto(path := tmp_path / "c.fits", dip(expected, 6562.8), header)
+    spectra = unpack_cube(sf.read_cube(path))
+    np.testing.assert_allclose(spectra.wavelengths, expected, rtol=1e-11)
+    assert spectra.rest_wavelength == pytest.approx(6562.8)
+    for rest in (6562.8, 0):
+        fits.setval(path, "RESTWAV", value=rest)
+        with pytest.raises(ValueError, match="RESTWAV in metres"):
+            sf.read_cube(path)
+
+
+def transpose_as_sstred(path):
+    """It renames the cards of each axis without removing the old ones, and copies the extensions as they are."""
+    with fits.open(path, memmap=False) as hdus:
+        old = hdus[0].header.copy()
+        hdus[0].data = hdus[0].data.transpose(3, 4, 1, 0, 2)
+        for new, axis in enumerate("35412", 1):
+            for key in old:
+                if re.fullmatch(rf"C[A-Z]+{axis}|P[SV]{axis}_\d", key):
+                    hdus[0].header[key.replace(axis, str(new), 1)] = old[key]
+        hdus.writeto(twin := path.with_name(path.name.replace("_im", "_sp")))
+    return twin
+
+
+def test_the_transposed_copy_of_an_sst_cube(tmp_path):
+    cavity = np.linspace(-0.05, 0.07, 48).reshape(6, 8)
+    twin = transpose_as_sstred(path := write_sst(tmp_path / "nb_im.fits", cavity=cavity))
+    result = velocity(sf.read_cube(twin, scan=1, stokes=0), 6563.1)
+    np.testing.assert_allclose(result.data, np.zeros((6, 8)), atol=1e-3)
+    assert result.date.isot == "2019-04-18T10:00:36.000"
+    assert (is_companion(twin), is_companion(path)) == (True, False)
+    path.unlink()
+    assert not is_companion(twin)
+
+
+def test_an_sst_cube_whose_cavity_errors_have_been_corrected(tmp_path):
+    path = write_sst(tmp_path / "nb_cmapcorr_im.fits", scans=1, stokes=1)
+    fits.setval(path, "CWDIS3", value="Lookup")
+    fits.setval(path, "PRSTEP1", value="SPECTRAL-COORDINATE-DISTORTION-CORRECTION")
+    with pytest.warns(sf.SunkitFibrilWarning, match="cavity errors"):
+        sf.read_cube(path)
+    fits.setval(path, "PRSTEP2", value="SPECTRAL-DISTORTION-CORRECTION")
+    np.testing.assert_allclose(velocity(sf.read_cube(path), 6563.1).data, 0, atol=1e-3)
+
+
+def test_the_frames_of_an_sst_series_at_one_wavelength(tmp_path):
+    path = write_sst(tmp_path / "nb_im.fits", scans=3)
+    with pytest.raises(ValueError, match=r"3 x 4 x 13 images.*plane="):
+        sf.read_sequence(path)
+    for file, plane in ((path, (0, 4)), (transpose_as_sstred(path), (0, 4))):
+        last = sf.read_sequence(file, plane=plane)[2]
+        np.testing.assert_array_equal(last.data, fits.getdata(path)[2, 0, 4])
+        assert (last.date.isot, last.wavelength) == ("2019-04-18T10:01:04.000", 6562.8 * u.AA)
+        assert last.pixel_to_world(7 * u.pix, 5 * u.pix).Tx.arcsec == pytest.approx(402.42, abs=1e-4)
+    assert unpack_cube(sf.read_cube(path)[:, 0, :, :, 3]).grid.cards["TIMEAXIS"] == 2

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sunkit_fibril as sf
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.cli import main
+from sunkit_fibril.io.cubes.plane_order import is_out_of_order
+from sunkit_fibril.io.suffixes import sort_by_name
 
 OFFSETS = np.array([0, -300, 300, -600, 600, -900, 900, -1200, 1200, -1500, 1500])
 SCAN = 1000 - np.exp(-((OFFSETS[:, None, None] / 600) ** 2)) * np.arange(500.0, 548).reshape(6, 8)
@@ -64,7 +68,7 @@ def test_what_is_wrong_is_named(folder):
     fits.setval(path := folder / "frame_0.fits", "EXPTIME", value=0.1)
     with pytest.warns(sf.SunkitFibrilWarning, match="exposures"):
         sf.read_cube(folder, **CARD)
-    path.write_bytes(path.read_bytes().replace(b"NAXIS1  =                    8", b"NAXIS1  =             40000000"))
+    path.write_bytes(path.read_bytes().replace(b"NAXIS1  =                    8", b"NAXIS1  =            400000000"))
     with pytest.raises(ValueError, match="too large"):
         sf.read_cube(folder, **CARD)
 
@@ -89,3 +93,52 @@ def test_a_real_hinode_scan(real_data):
     assert_allclose(spectra.wavelengths, 5576.09 + np.linspace(-0.16, 0.16, 9))
     middle = fits.getheader(real_data / "sot" / cube.meta["files"][4])
     assert spectra.grid.to_sky(255.5, 255.5) == pytest.approx(middle["CRVAL1"] + 1j * middle["CRVAL2"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "ha_6561.29 ha_6561.59 ha_6561.9 ha_6562",
+        "ha_-1.2 ha_-0.45 ha_0 ha_+0.3 ha_+1",
+        "ha-600 ha-50 ha+0 ha+50",
+        "ha_-600 ha_-50",
+        "frame-1 frame-2 frame-10",
+        "2017-07-09_9 2017-07-13_8 2017-11-01_7",
+    ],
+)
+def test_numbers_in_names_sort_as_numbers(names):
+    files = [Path(f"{name}.fits") for name in names.split()]
+    assert sort_by_name(files[::-1]) == files
+
+
+def write_scan(folder, names, planes):
+    for name, plane in zip(names.split(), planes, strict=True):
+        fits.writeto(folder / f"{name}.fits", plane)
+    return folder
+
+
+@pytest.mark.parametrize("names", ["hab080 hab040 har000 har040 har080", "m2 m1 center p1 p2", "f2 f1 f3 f4 f5"])
+def test_names_that_pair_with_the_wrong_wavelengths_are_refused(names, tmp_path):
+    write_scan(tmp_path, names, SCAN[[5, 3, 0, 4, 6]])
+    wavelengths = (6563 + OFFSETS[[5, 3, 0, 4, 6]] / 1000) * u.AA
+    with pytest.raises(ValueError, match=rf"out of order.*{min(names.split())}.fits = 6562.1,"):
+        sf.read_cube(tmp_path, wavelengths=wavelengths, scale=0.1 * u.arcsec)
+    cube = sf.read_cube(tmp_path, wavelengths=wavelengths[np.argsort(names.split())], scale=0.1 * u.arcsec)
+    assert cube.meta["files"] == [f"{name}.fits" for name in names.split()]
+
+
+def test_a_scan_without_a_line_is_not_out_of_order():
+    noise = np.random.default_rng(0).normal(1000, 30, (40, 9, 20, 20))
+    assert not any(is_out_of_order(planes, 4) for planes in noise)
+
+
+def test_real_scans_pass_in_order_and_not_with_the_blue_wing_reversed(real_data):
+    gst = {"path": real_data / "gst/test/image", "scale": 0.1 * u.arcsec}
+    assert sf.read_cube(**gst, wavelengths=(6562.8 + np.array([-0.4, -0.6, 0, 0.4, 0.6])) * u.AA).data.shape[0] == 5
+    with pytest.raises(ValueError, match="out of order"):
+        sf.read_cube(**gst, wavelengths=(6562.8 + np.array([-0.6, -0.4, 0, 0.4, 0.6])) * u.AA)
+    fiss = fits.getdata(real_data / "fiss/halpha_cube.fits")
+    magnesium = fits.getdata(real_data / "iris/mg_ii_raster.fits", 9).T[15:32, 5:100]
+    for planes in (fiss, fiss[2::4], fiss[16:37:5], magnesium, magnesium[2:15:2]):
+        assert not any(is_out_of_order(planes, leading) for leading in (len(planes), len(planes) // 2))
+    assert is_out_of_order(fiss[[21, 16, 26, 31, 36]], 5)

@@ -76,3 +76,15 @@ def test_what_is_wrong_is_named(la_palma_file, series):
         path.write_bytes(whole.replace(old, new))
         with pytest.raises((ValueError, OSError), match=message):
             sf.read_cube(path, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("name", "twin"), [("X.icube", "X_sp.icube"), ("X.icube", "X.sp.icube"), ("X_im.icube", "X_sp.fcube")]
+)
+def test_the_transposed_cube_tells_the_number_of_wavelengths(name, twin, la_palma_file, series):
+    path = la_palma_file(series, name)
+    la_palma_file(series.transpose(3, 4, 1, 0, 2), twin)
+    with pytest.raises(ValueError, match="the cube has 9"):
+        sf.read_cube(path, **OPTIONS | {"wavelengths": OPTIONS["wavelengths"][:3]})
+    maps = sf.read_sequence(path, scale=OPTIONS["scale"], plane=(0, 4))
+    assert_array_equal([smap.data for smap in maps], series[:, 0, 4])

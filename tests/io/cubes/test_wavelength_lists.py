@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sunkit_fibril._world.cube.wavelength_units import absolute_wavelengths
-from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
+from sunkit_fibril.io.cubes.wavelength_lists import parse_wavelengths, read_wavelengths
 
 EXPECTED = [6562.2, 6562.8, 6563.4]
 
@@ -69,3 +69,12 @@ def test_idl_save_files(idl_file):
     assert_allclose(angstrom(idl_file("spect_pos", [-600, 0, 600]), "mA", 6562.8 * u.AA), EXPECTED, rtol=1e-12)
     with pytest.raises(ValueError, match="SPECT_POS"):
         read_wavelengths(idl_file("times", EXPECTED))
+
+
+@pytest.mark.parametrize("gap", ["NaN", "#DIV/0!", "#N/A", "#WERT!", "-inf", "NA", '"nan"', "NULL"])
+@pytest.mark.parametrize("line", [2, 3])
+def test_a_missing_value_is_named(gap, line):
+    lines = ["# Note! NaN marks a gap", "6562.3", "6562.8", "6563.3"]
+    lines[line - 1] = gap
+    with pytest.raises(ValueError, match=f"line {line} holds"):
+        parse_wavelengths("\n".join(lines))

@@ -161,7 +161,7 @@ def test_unusual_clouds_stay_good(truth, window):
 def test_good_pixels_of_a_real_scan_are_physical_clouds(real_data, kind):
     cube = sf.read_cube(real_data / "fiss" / "FISS_20140603_170841_A1_c.fts") if kind == "raw" else sf.data.fiss_scan()
     frame = sf.quick_look(cube).core.coordinate_frame
-    corners = SkyCoord([138, 143] * u.arcsec, [-338, -334] * u.arcsec, frame=frame)
+    corners = SkyCoord([125, 130] * u.arcsec, [-338, -334] * u.arcsec, frame=frame)
     cloud = sf.fit_cloud(cube, corners if kind == "region" else None)
     assert np.nanmin(cloud.source_function.data) >= 0
     assert np.nanmax(cloud.doppler_width.data) < 1
