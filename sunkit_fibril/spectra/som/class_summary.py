@@ -6,6 +6,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import QTable
 from ndcube import NDCube
+from scipy import ndimage
 from sunpy.map import GenericMap
 
 from sunkit_fibril._world.align import align_map
@@ -41,21 +42,14 @@ def summarise_classes(labels: GenericMap, grid: SkyGrid, shape: Shape, fit: Any)
             values = np.full(grid.shape, np.nan)
             if np.isfinite(smap.data).any():
                 values = unpack_map(align_map(smap, labels, order=0, name="fit", target_name="the labels")).data
-            fitted, mean, scatter = _class_statistics(labels.data, values, len(nodes))
-            counts.append(fitted)
-            table[name], table[f"{name}_scatter"] = (u.Quantity(column, smap.unit) for column in (mean, scatter))
+            classes = np.where(np.isfinite(values), labels.data, 0)
+            counts.append(np.bincount(classes.ravel(), minlength=len(nodes) + 1)[1:])
+            for column, statistic in ((name, ndimage.mean), (f"{name}_scatter", ndimage.standard_deviation)):
+                with np.errstate(invalid="ignore"):
+                    found = np.where(counts[-1] > 0, statistic(values, classes, nodes + 1), np.nan)
+                table[column] = u.Quantity(found, smap.unit)
         table["fitted"] = counts[0]
     for column in table.itercols():
         if column.dtype.kind == "f":
             column.info.format = ".3f"
     return table
-
-
-def _class_statistics(labels: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the number, mean and standard deviation of each class's finite values."""
-    counted = (labels > 0) & np.isfinite(values)
-    nodes, values = labels[counted].astype(np.intp) - 1, values[counted]
-    sizes = np.bincount(nodes, minlength=count)
-    with np.errstate(invalid="ignore"):
-        mean = np.bincount(nodes, values, count) / sizes
-        return sizes, mean, np.sqrt(np.bincount(nodes, (values - mean[nodes]) ** 2, count) / sizes)
