@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPException
-from urllib.error import HTTPError, URLError
+from urllib.error import HTTPError
 from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import urlopen
 
@@ -70,37 +70,24 @@ def _links(directory: str) -> list[str] | None:
     if scheme not in ("http", "https", "ftp"):
         raise ValueError(f"Cannot list {directory}: the client's pattern must start with http://, https:// or ftp://.")
     try:
-        return _ftp_links(directory) if scheme == "ftp" else _web_links(directory)
+        with urlopen(directory, timeout=_TIMEOUT_SECONDS) as response:
+            page = response.read().decode(errors="replace")
     except (OSError, EOFError, HTTPException) as error:
-        timed_out = isinstance(getattr(error, "reason", error), TimeoutError)
-        hint = f" {_NO_ANSWER}" if timed_out and "nso.edu" in directory else ""
+        reason = getattr(error, "reason", error)
+        if isinstance(error, HTTPError):
+            error.close()
+        # FTP servers reply 550 for a missing directory, and some for an empty one.
+        if getattr(error, "code", 0) == HTTPStatus.NOT_FOUND or (
+            scheme == "ftp" and re.search(r"\b550\b", str(reason))
+        ):
+            return None
+        hint = f" {_NO_ANSWER}" if isinstance(reason, TimeoutError) and "nso.edu" in directory else ""
         raise ConnectionError(
             f"Could not list {directory}: {error}. Check the connection, or try later.{hint}"
         ) from error
-
-
-def _web_links(directory: str) -> list[str] | None:
-    try:
-        with urlopen(directory, timeout=_TIMEOUT_SECONDS) as response:
-            page = response.read().decode(errors="replace")
-    except HTTPError as error:
-        error.close()
-        if error.code == HTTPStatus.NOT_FOUND:
-            return None
-        raise
+    if scheme == "ftp":
+        return [directory + quote(line.split()[-1]) for line in page.splitlines() if line.strip()]
     anchors = BeautifulSoup(page, "html.parser", parse_only=SoupStrainer("a")).find_all("a", href=True)
     # After a redirection, absolute links start with the new address.
     links = (urljoin(response.url, str(anchor["href"])) for anchor in anchors)
     return [directory + url.removeprefix(response.url) if url.startswith(response.url) else url for url in links]
-
-
-def _ftp_links(directory: str) -> list[str] | None:
-    try:
-        with urlopen(directory, timeout=_TIMEOUT_SECONDS) as response:
-            lines = response.read().decode(errors="replace").splitlines()
-    except URLError as error:
-        # Servers give this reply for a missing directory, and some for an empty one.
-        if re.search(r"\b550\b", str(error.reason)):
-            return None
-        raise
-    return [directory + quote(line.split()[-1]) for line in lines if line.strip()]
