@@ -3,79 +3,41 @@
 from typing import Any
 
 
-class OptionNeededError(Exception):
+class OptionNeededError(ValueError):
     """The keyword ``options`` of `trace_files` and its kin, which are also the command's flags, can cure this."""
 
-    options: tuple[str, ...]
+    options: tuple[str, ...] = ()
+
+    def __init__(self, message: str, *options: str) -> None:
+        super().__init__(message)
+        self.options = options or self.options
 
 
-class ScaleError(OptionNeededError, ValueError):
+class ScaleError(OptionNeededError):
     """Nothing says how large a pixel is."""
 
-    options: tuple[str, ...] = ("scale",)
+    options = ("scale",)
 
 
 class UndatedDiskError(ScaleError):
     """The limb would give the size of a pixel, but nothing says how far away the Sun was."""
 
-    options: tuple[str, ...] = ("date", "time_pattern", "scale")
+    options = ("date", "time_pattern", "scale")
 
 
-class WavelengthsError(OptionNeededError, ValueError):
+class WavelengthsError(OptionNeededError):
     """Nothing says what wavelength each plane of a cube has."""
 
     options = ("wavelengths",)
 
 
-class WavelengthCardError(OptionNeededError, ValueError):
-    """Nothing says what wavelength each image in a folder has."""
-
-    options = ("wavelength_card",)
-
-
-class WavelengthUnitError(OptionNeededError, ValueError):
-    """Wavelengths have no unit, and Angstrom cannot be assumed."""
-
-    options = ("wavelength_unit",)
-
-
-class LineCenterError(OptionNeededError, ValueError):
-    """Wavelengths are offsets from a line whose wavelength is not known."""
-
-    options = ("line_center",)
-
-
-class SpectralAxisError(OptionNeededError, ValueError):
-    """No one axis of a cube fits the wavelengths."""
-
-    options = ("spectral_axis",)
-
-
-class ExtraAxesError(OptionNeededError, ValueError):
-    """A cube holds several scans or Stokes parameters."""
-
-    options = ("scan", "stokes")
-
-
-class PlaneError(OptionNeededError, ValueError):
+class PlaneError(OptionNeededError):
     """A file holds several images, and none or no valid one is chosen."""
 
     options = ("plane",)
 
 
-class WindowError(OptionNeededError, ValueError):
-    """The window holds too few wavelengths for any measurement."""
-
-    options = ("window",)
-
-
-class TooFewToFitError(OptionNeededError, ValueError):
-    """There are enough wavelengths to measure a line, but not to fit it."""
-
-    options = ("model_free",)
-
-
-class SpoiledDiskError(OptionNeededError, ValueError):
+class SpoiledDiskError(OptionNeededError):
     """A full disk is not where its header says, is not round, or is hidden. A batch skips such a frame."""
 
     options = ("keep_spoiled",)
@@ -86,25 +48,19 @@ class SpoiledDiskError(OptionNeededError, ValueError):
         self.cards = cards or {}
 
 
-class SeparatePlanesError(OptionNeededError, ValueError):
+class SeparatePlanesError(OptionNeededError):
     """The planes of a cube were scaled one by one, so they do not form spectra."""
 
     options = ("normalise_planes",)
 
 
-class TimesError(OptionNeededError, ValueError):
+class TimesError(OptionNeededError):
     """Nothing says when each frame of a series was taken."""
 
     options = ("time_pattern", "cadence")
 
 
-class NamedTimesError(OptionNeededError, ValueError):
-    """One date was given for several images."""
-
-    options = ("time_pattern",)
-
-
-class OutputExistsError(OptionNeededError, FileExistsError):
+class OutputExistsError(FileExistsError):
     """A file that may not be replaced has the output's name."""
 
     options = ("overwrite",)
@@ -112,7 +68,7 @@ class OutputExistsError(OptionNeededError, FileExistsError):
 
 def remedies(error: BaseException | None) -> tuple[str, ...]:
     """Return the options that can cure an error, or the error that caused it."""
-    if isinstance(error, OptionNeededError):
+    if isinstance(error, OptionNeededError | OutputExistsError):
         return error.options
     return () if error is None else remedies(error.__cause__)
 

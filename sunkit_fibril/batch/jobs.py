@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import sunkit_fibril as sf
-from sunkit_fibril._utils.errors import NamedTimesError
+from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril.batch.contents import TRACING_WRITERS
 from sunkit_fibril.batch.naming import Inputs, plan_frames, plan_results
 from sunkit_fibril.batch.report import BatchReport
@@ -344,9 +344,10 @@ def _plan_images(
     plan = plan_results(inputs, output, product, IMAGE_SUFFIXES)
     plan = plan_frames(plan, product, read.keywords["hdu"], read.keywords["plane"])
     if read.keywords["date"] is not None and (len(plan) > 1 or time_pattern is not None):
-        raise NamedTimesError(
+        raise OptionNeededError(
             "date is the time of one image, so it cannot serve for several, or beside time_pattern. Say where the time "
-            "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'."
+            "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'.",
+            "time_pattern",
         )
     if time_pattern is None:
         return plan, partial(read_frame, **read.keywords)

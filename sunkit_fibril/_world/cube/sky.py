@@ -11,7 +11,7 @@ from astropy.wcs.wcsapi import SlicedLowLevelWCS
 from ndcube import NDCube
 from sunpy.util.exceptions import SunpyWarning
 
-from sunkit_fibril._utils.errors import ExtraAxesError, ScaleError
+from sunkit_fibril._utils.errors import OptionNeededError, ScaleError
 from sunkit_fibril._utils.warnings import ignoring, warn
 from sunkit_fibril._world.cube.lookup_tables import ScanSeriesWCS
 from sunkit_fibril._world.cube.wavelengths import fits_base, world_axes, world_values, wrapper_chain
@@ -53,9 +53,11 @@ def find_image_axes(cube: NDCube, spectral_axis: int) -> tuple[int, int]:
     if any(shape[axis] > 1 for axis in extra):
         kinds = ", ".join(f"{names[axis]} along axis {axis}" for axis in extra)
         index = ", ".join("0" if axis in extra else ":" for axis in range(max(extra) + 1))
-        raise ExtraAxesError(
+        raise OptionNeededError(
             f"cube has shape {shape}, with {kinds} besides wavelength and the sky. Slice it to one scan of Stokes I, "
-            f"as in cube[{index}], or use read_cube(path, scan=0, stokes=0)."
+            f"as in cube[{index}], or use read_cube(path, scan=0, stokes=0).",
+            "scan",
+            "stokes",
         )
     return rows, columns
 

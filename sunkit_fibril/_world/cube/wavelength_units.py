@@ -6,7 +6,7 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 
-from sunkit_fibril._utils.errors import LineCenterError, WavelengthUnitError
+from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.headers.units import repair_wavelength
 
@@ -39,7 +39,9 @@ def unit_in_text(text: str) -> u.UnitBase | None:
     for words in (marked, prose):
         units = {wavelength_unit(word.lstrip("#;%! \n")) for word in words if word != "0"} - {None}
         if len(units) > 1:
-            raise WavelengthUnitError(f"{' '.join(text.split())[:80]!r} names several units of wavelength.")
+            raise OptionNeededError(
+                f"{' '.join(text.split())[:80]!r} names several units of wavelength.", "wavelength_unit"
+            )
         if units:
             return units.pop()
     return None
@@ -71,9 +73,10 @@ def absolute_wavelengths(values: Any, unit: Any, line_center: u.Quantity | None)
 
 def _refuse_offsets(values: np.ndarray) -> None:
     if np.min(values) <= 0:
-        raise LineCenterError(
+        raise OptionNeededError(
             f"The wavelengths run from {np.min(values):g} to {np.max(values):g}, so they are offsets, not absolute "
-            "wavelengths. Give the wavelength that they count from with line_center=."
+            "wavelengths. Give the wavelength that they count from with line_center=.",
+            "line_center",
         )
 
 
@@ -86,7 +89,8 @@ def _check_angstrom(values: np.ndarray, *, are_offsets: bool) -> None:
         if np.abs(_ULTRAVIOLET_LINES - np.median(values)).min() < _NEAR_LINE:
             return
     problem = "are offsets" if are_offsets else "cannot be Angstrom for any known line"
-    raise WavelengthUnitError(
+    raise OptionNeededError(
         f"The wavelengths from {np.min(values):g} to {np.max(values):g} have no unit, and {problem}. Write the unit "
-        "beside them, or give it with wavelength_unit=, as in 'nm', 'm' or 'mA'."
+        "beside them, or give it with wavelength_unit=, as in 'nm', 'm' or 'mA'.",
+        "wavelength_unit",
     )

@@ -9,7 +9,7 @@ import numpy as np
 from astropy.io import fits
 from ndcube import NDCube
 
-from sunkit_fibril._utils.errors import ScaleError, SpectralAxisError, WavelengthsError
+from sunkit_fibril._utils.errors import OptionNeededError, ScaleError, WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.header_axes import (
@@ -135,9 +135,10 @@ def _spectral_number(
         candidates = [stated] if stated else unnamed
     matching = [axis for axis in candidates if shape[-axis] == len(wavelengths)]
     if len(matching) != 1:
-        raise SpectralAxisError(
+        raise OptionNeededError(
             f"There are {len(wavelengths)} wavelengths, and the cube in {str(file)!r} has shape {shape}. Give one "
-            "wavelength for each plane, and say which array axis they lie along with spectral_axis=."
+            "wavelength for each plane, and say which array axis they lie along with spectral_axis=.",
+            "spectral_axis",
         )
     return matching[0]
 

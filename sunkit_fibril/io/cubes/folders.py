@@ -12,7 +12,7 @@ import numpy as np
 from ndcube import NDCube
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.errors import WavelengthCardError, WavelengthsError
+from sunkit_fibril._utils.errors import OptionNeededError, WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.make import Medium, is_air, make_cube
@@ -64,9 +64,10 @@ def read_folder(
 ) -> NDCube:
     """Stack the images in order of wavelength."""
     if wavelengths is None and card is None:
-        raise WavelengthCardError(
+        raise OptionNeededError(
             f"path {str(folder)!r} is a folder. To stack its images, name the header card that holds their "
-            "wavelengths with wavelength_card=, or give wavelengths= in the order of the file names."
+            "wavelengths with wavelength_card=, or give wavelengths= in the order of the file names.",
+            "wavelength_card",
         )
     if len(files := image_files(folder)) < 2:
         raise FileNotFoundError(f"The folder {str(folder)!r} holds {len(files)} image(s), but a scan needs several.")
@@ -168,11 +169,14 @@ def _from_card(card: Card, files: list[Path], headers: list[Cards]) -> np.ndarra
     owners: dict[float, Path] = {}
     for file, header in zip(files, headers, strict=True):
         if np.isnan(value := number(header, key)):
-            raise WavelengthCardError(f"{str(file)!r} has no number in a card {key}. Name another card.")
+            raise OptionNeededError(
+                f"{str(file)!r} has no number in a card {key}. Name another card.", "wavelength_card"
+            )
         if owners.setdefault(value, file) != file:
-            raise WavelengthCardError(
+            raise OptionNeededError(
                 f"{str(file)!r} and {owners[value].name!r} both have {key} = {value:g}. Put each scan in a folder of "
-                "its own, or name another card."
+                "its own, or name another card.",
+                "wavelength_card",
             )
     unit = unit_in_text(headers[0]["KEYCOMMENTS"][key]) if card.unit is None else None
     if key == "WAVELNTH" and unit is None and card.unit is None:

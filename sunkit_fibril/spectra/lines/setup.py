@@ -9,7 +9,7 @@ import astropy.units as u
 import numpy as np
 from scipy.ndimage import uniform_filter
 
-from sunkit_fibril._utils.errors import WindowError
+from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril._utils.validation import to_value
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import Spectra
@@ -286,10 +286,11 @@ def _checked_window(window: Any) -> np.ndarray:
 def _band(wavelengths: np.ndarray, limits: Any, window: Any) -> slice:
     start, stop = np.searchsorted(wavelengths, [limits[0] - _SAME_WAVELENGTH, limits[1] + _SAME_WAVELENGTH])
     if len(np.unique(wavelengths[start:stop])) < 3:
-        subject, error = ("cube", ValueError) if window is None else (f"window={window}", WindowError)
-        raise error(
+        subject, options = ("cube", []) if window is None else (f"window={window}", ["window"])
+        raise OptionNeededError(
             f"{subject} holds {stop - start} wavelengths, and a line needs three different ones at the least. The cube "
-            f"has {len(wavelengths)}, from {wavelengths[0]:.3f} to {wavelengths[-1]:.3f} Angstrom: use more of them."
+            f"has {len(wavelengths)}, from {wavelengths[0]:.3f} to {wavelengths[-1]:.3f} Angstrom: use more of them.",
+            *options,
         )
     return slice(int(start), int(stop))
 

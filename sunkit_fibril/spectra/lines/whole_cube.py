@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sunkit_fibril._utils.errors import TooFewToFitError
+from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril.spectra.lines.models.least_squares import TOLERATED_MISFIT, Fits, is_significant
 from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.status import FitStatus
@@ -18,9 +18,10 @@ USE_MEASURES = (
 def check_enough(wavelengths: np.ndarray, subject: str, parameters: int) -> None:
     """Refuse to fit a model to wavelengths that leave no sample to judge the fit by."""
     if (count := len(np.unique(wavelengths))) <= parameters:
-        raise TooFewToFitError(
+        raise OptionNeededError(
             f"{subject} {count} wavelengths, and a model of {parameters} parameters needs {parameters + 1}. "
-            f"Use the model-free measures instead: {USE_MEASURES}."
+            f"Use the model-free measures instead: {USE_MEASURES}.",
+            "model_free",
         )
 
 
