@@ -69,6 +69,9 @@ def make_catalog(curves: Curves, grid: SkyGrid) -> QTable:
     x, y = ((curves.xy[(first + last) // 2] + curves.xy[(first + last + 1) // 2]) / 2).T
     length, tangent = curves["distance"][last], curves["tangent"]
     turns = np.abs(np.angle(tangent / tangent[curves.neighbours(-1)]))
+    turn = curves.mean(turns) * curves.sizes
+    # A curve that was fitted as a straight line still has the slight curvature that was measured.
+    curvature = np.where(turn > 1e-6, turn / length, curves.properties["curvature"])
     columns = {
         "label": curves.properties["label"].astype(np.int32),
         "x": x * u.pix,
@@ -78,7 +81,7 @@ def make_catalog(curves: Curves, grid: SkyGrid) -> QTable:
         "length": length * u.arcsec,
         "orientation": undoubled(curves.mean(curves["axis"])) * u.deg,
         "orientation_error": curves.mean(curves["orientation_error"]) * u.deg,
-        "curvature": curves.mean(turns) * curves.sizes / length / u.arcsec,
+        "curvature": curvature / u.arcsec,
     }
     for name, unit in CATALOG_COLUMNS.items():
         values = curves.properties.get(name, np.full(len(curves), np.nan))

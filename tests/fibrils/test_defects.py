@@ -115,6 +115,16 @@ def test_defects_are_not_traced(method):
     assert len(sf.trace_fibrils(sf.make_map(image, scale=SCALE), method=method, samples=2).catalog) == 3
 
 
+@given(seed=st.integers(0, 99), rows=st.sampled_from([2, 3, 4]), depth=st.sampled_from([0.05, 0.3]))
+def test_bars_along_part_of_a_row_are_never_levelled(seed, rows, depth):
+    rng = np.random.default_rng(seed)
+    lengths = rng.uniform(0.5, 0.9, 29) * 288
+    starts = rng.uniform(0, 288 - lengths)
+    bars = (Y % 10 >= 4) & (Y % 10 < 4 + rows) & (X > starts[Y // 10]) & (X < (starts + lengths)[Y // 10])
+    image = 1 - depth * bars + rng.normal(0, 0.01, X.shape)
+    assert prepare(image).cleaning["levelled"] == prepare(image.T).cleaning["levelled"] == 0
+
+
 def test_fill_does_not_set_the_grey_scale():
     assert_allclose(grey_limits(np.where(X < 8, -32768, CLEAN)), grey_limits(CLEAN[:, 8:]))
 

@@ -95,6 +95,15 @@ def test_the_catalog_of_an_arc(trace_array, ridge, fwhm):
     assert u.isclose(steps.sum(), row["length"], rtol=0.001)
 
 
+def test_a_slight_curvature_is_measured_though_the_curve_is_straight(trace_array, ridge):
+    x = np.linspace(20, 70, 50)
+    image = 1 - 0.3 * ridge((64, 96), x, 20 + 0.3 * x + (x - 45) ** 2 / 6000)
+    tracing = trace_array(image + np.random.default_rng(0).normal(0, 0.001, image.shape))
+    assert np.ptp(tracing.points["orientation"]) < 1e-6 * u.deg
+    for each in (tracing, tracing.split(1, at=tracing.catalog["position"][0])):
+        assert np.all((each.catalog["curvature"].value > 0.001) & (each.catalog["curvature"].value < 0.006))
+
+
 def test_crossing_ridges_keep_their_own_angles(trace_array, ridge):
     depth = np.maximum(ridge((128, 128), [14, 114], [64, 64]), ridge((128, 128), [39, 89], [20.7, 107.3]))
     tracing = trace_array(1 - 0.3 * depth)

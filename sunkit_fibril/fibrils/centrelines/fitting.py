@@ -20,7 +20,7 @@ def fit_curves(
 
     The result is in input pixels, whose ``pixel_matrix`` is given, and is evenly spaced on the sky. Its fields are the
     ``distance`` from the start in arcsec, the unit ``tangent`` as west + i north, the `doubled` orientation as
-    ``axis``, and the ``orientation_error`` in degrees.
+    ``axis``, and the ``orientation_error`` in degrees. The property ``curvature`` is what the fit has left out.
     """
     fitted, to_sky = smooth_fit(centres), pixel_matrix * working.zoom
     per_x, per_y = to_sky[0] + 1j * to_sky[1]
@@ -35,8 +35,21 @@ def fit_curves(
         west, north = to_sky @ curves.xy.T / spacing
         fields["axis"] = doubled(np.degrees(np.arctan(fit_y_on_x(west, north, curves.starts, highest))))
         fields["orientation_error"] = np.full_like(error, np.nan)
-    even = resample(on_sky.with_fields(**fields), step=spacing)
+    measured = centres.points.real * per_x + centres.points.imag * per_y
+    curvature = _parabola_curvature(
+        on_sky, ((measured - on_sky.points) * tangent.conj() / speed).imag, centres["weight"]
+    )
+    even = resample(on_sky.with_fields(**fields).with_properties(curvature=curvature), step=spacing)
     tangent = np.exp(1j * np.angle(even["tangent"]))
     x, y = np.linalg.solve(to_sky, even.xy.T)
     even = even.with_fields(tangent=tangent, axis=np.exp(1j * np.angle(even["axis"])) if highest else tangent**2)
     return even.with_points(working.to_input(x + 1j * y))
+
+
+def _parabola_curvature(curves: Curves, offsets: Floats, weights: Floats) -> Floats:
+    """Return the unsigned curvature of the parabola that fits the sideways ``offsets`` from each curve."""
+    along = curves.along - curves.mean(curves.along, weights)[curves.owners]
+    second, third = (curves.mean(along**power, weights)[curves.owners] for power in (2, 3))
+    # The square, less the straight line that fits it.
+    term = along**2 - second - along * third / np.maximum(second, 1e-12)
+    return 2 * np.abs(curves.mean(offsets * term, weights)) / np.maximum(curves.mean(term**2, weights), 1e-12)

@@ -21,6 +21,10 @@ _LONG_ROW, _FEWEST_TURNS = 256, 10
 _WIDEST_BAD_LINE = 3
 # Where a striped row holds one value for this many pixels, it is padding.
 _FLAT_RUN = 15
+# A step is sought in stretches of this many pixels. It is absent from some if the log-likelihood ratio exceeds this.
+_STRETCH, _ABSENT = 12, 10.0
+# Stripes fill the image only if less than this share of their power is in steps that are absent somewhere.
+_PARTIAL_SHARE = 0.12
 
 
 def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float) -> int:
@@ -40,13 +44,15 @@ def level_rows(image: NDArray[np.float32], valid: NDArray[np.bool_], step: float
     stride = max(1, columns // 1024)
     steps = _Steps(image[:, ::stride], valid[:, ::stride])
     smooth_stripes = columns >= _LONG_ROW and steps.many() and steps.over_structure()
-    if steps.everywhere() and (steps.jagged(step) or smooth_stripes):
+    # To level a feature that spans only a part of its row would draw its negative in the rest.
+    partial, power = steps.partial(), steps.typical**2
+    if steps.everywhere() and (steps.jagged(step) or smooth_stripes) and power @ partial < _PARTIAL_SHARE * power.sum():
         _drop_striped_padding(image, valid)
         offsets = _without_trend(np.append(0, np.cumsum(steps.typical)))
         image -= offsets[:, None].astype(np.float32) * valid
         _level_gain(image, valid, offsets, stride)
         return len(image)
-    jumps = np.where(steps.significant(step, 0.8) & steps.sharp(), steps.typical, 0)
+    jumps = np.where(steps.significant(step, 0.8) & steps.sharp() & ~partial, steps.typical, 0)
     edges = np.flatnonzero(jumps)
     changed = np.zeros(len(image), bool)
     for first, second in pairwise(edges):
@@ -106,6 +112,19 @@ class _Steps:
         signs = np.sign(_without_trend(self.parts)) * self.seen
         pairs = ((signs[:, i] * signs[:, j], self.seen[:, i] & self.seen[:, j]) for i, j in ((0, 2), (1, 3), (0, 3)))
         return all(same.sum() > max(_AGREEMENT * seen.sum(), 3 * np.sqrt(seen.sum() + 1)) for same, seen in pairs)
+
+    def partial(self) -> NDArray[np.bool_]:
+        """Return the steps that are plainly absent from some run of stretches of their row."""
+        count = self.all.shape[1] // _STRETCH
+        columns = np.linspace(0, self.all.shape[1] - _STRETCH, count).astype(np.intp)[:, None] + np.arange(_STRETCH)
+        stretches, _, counts = _middle(self.all[:, columns])
+        stretches[counts < _STRETCH / 2] = np.nan
+        typical, scatter = self.typical[:, None], _middle(np.diff(stretches))[1][:, None]
+        ratios = np.nan_to_num(typical * (typical / 2 - stretches) / np.maximum(scatter**2 / 2, 1e-12))
+        # One stretch alone may be disturbed by a fibril, so it decides only at an end of the row.
+        ratios[:, 1:-1] = ratios[:, 1:-1].clip(max=0.6 * _ABSENT)
+        sums = np.cumsum(np.pad(ratios, ((0, 0), (1, 0))), axis=1, dtype=float)
+        return np.asarray((sums - np.minimum.accumulate(sums, axis=1)).max(axis=1) > _ABSENT)
 
     def jagged(self, step: float) -> bool:
         """Tell whether the steps change from row to row, as those of a resolved feature cannot."""

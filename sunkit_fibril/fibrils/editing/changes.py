@@ -156,7 +156,7 @@ def add(tracing: "FibrilTracing", path: SkyCoord, snap: bool | u.Quantity) -> "F
         axis=np.exp(2j * np.angle(directions)), orientation_error=error, link_probability=np.ones(len(error))
     )
     curve = curve.with_properties(
-        label=_new_label(tracing), confidence=np.nan, length_error=0.0, drawn=True, cut_by_edge=False
+        label=_new_label(tracing), confidence=np.nan, length_error=0.0, curvature=0.0, drawn=True, cut_by_edge=False
     )
     problem = (
         f"path has no pixels of its own: it is under {SHORTEST_FIBRIL} pixels long, lies on another fibril, or lies "

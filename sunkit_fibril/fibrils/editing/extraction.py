@@ -22,6 +22,7 @@ def extract(tracing: "FibrilTracing", labels: Any) -> Curves:
     curves, catalog = curves_of(tracing.points[rows]), tracing.catalog
     rows = rows_of(catalog["label"], labels)
     properties = {name: np.asarray(catalog[name])[rows] for name in ("confidence", "drawn", "cut_by_edge")}
+    properties["curvature"] = catalog["curvature"].to_value(1 / u.arcsec)[rows]
     properties["length_error"] = catalog["length_error"].to_value(u.arcsec)[rows]
     return curves.with_points(offsets_of(tracing.grid, *curves.xy.T)).with_properties(**properties)
 
