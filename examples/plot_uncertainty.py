@@ -17,7 +17,7 @@ tracing = sf.trace_fibrils(image)
 # Aleatoric uncertainty comes from the image. It peaks at 0.25, where a fibril is as likely as not: at the ends of
 # fibrils, and along valleys that were too faint to keep. Epistemic uncertainty comes from the model, and is smaller.
 
-tracing.plot()
+tracing.plot(uncertainties=True)
 
 # %%
 # The confidence is the probability that a whole fibril is real. A low threshold shows the doubtful ones too, which are

@@ -15,6 +15,8 @@ from sunkit_fibril._world.grid import SkyGrid
 
 #: A fibril that ends within this many working pixels of an edge may go on beyond it.
 CUT_PIXELS = 3
+#: Plots and the editor mark a join whose ``link_probability`` is lower than this.
+DOUBTFUL = 0.8
 #: The fields of the curves that become columns of ``points``, and the properties that become columns of the catalog.
 #: Those that a method does not give are NaN.
 POINT_COLUMNS = {"orientation_error": u.deg, "width": u.arcsec, "contrast": u.one, "link_probability": u.one}
@@ -56,6 +58,13 @@ def curves_of(points: QTable) -> Curves:
     fields = {name: points[name].to_value(unit) for name, unit in POINT_COLUMNS.items()}
     fields["axis"] = doubled(points["orientation"].to_value(u.deg))
     return Curves(points["x"].value + 1j * points["y"].value, starts, fields, {"label": labels[starts[:-1]]})
+
+
+def doubtful_joins(points: QTable) -> NDArray[np.intp]:
+    """Return the row of the lowest ``link_probability`` in each stretch where that is under `DOUBTFUL`."""
+    links = points["link_probability"].value
+    runs = curves_of(points).with_fields(row=np.arange(len(points))).runs(links < DOUBTFUL)
+    return runs["row"][np.lexsort((runs["link_probability"], runs.owners))[runs.starts[:-1]]]
 
 
 def end_points(curves: Curves, grid: SkyGrid) -> dict[str, SkyCoord]:

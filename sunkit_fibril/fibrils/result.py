@@ -199,7 +199,13 @@ class FibrilTracing(Result):
         """
         return changes.add(self, path, snap)
 
-    def edit(self, *, cube: "NDCube | None" = None, figure: "Figure | None" = None) -> "TracingEditor":
+    def edit(
+        self,
+        *,
+        cube: "NDCube | None" = None,
+        output: str | os.PathLike[str] = "edited.fibrils.fits",
+        figure: "Figure | None" = None,
+    ) -> "TracingEditor":
         """
         Open a window in which to correct the fibrils, and return the editor, whose ``tracing`` is the result.
 
@@ -210,18 +216,20 @@ class FibrilTracing(Result):
         ----------
         cube : `~ndcube.NDCube`, optional
             A scan of the same field. It adds a slider for the wavelength, and the spectrum under the pointer.
+        output : path-like, optional
+            Where the key ``w`` saves the tracing. If that file exists already, a number is added to the name.
         figure : `~matplotlib.figure.Figure`, optional
             An empty figure to use as the window.
         """
         from sunkit_fibril.visualization.editor import TracingEditor
 
-        return TracingEditor(self, cube=cube, figure=figure)
+        return TracingEditor(self, cube=cube, output=output, figure=figure)
 
-    def plot(self, *, figure: "Figure | None" = None) -> "Figure":
-        """Draw the fibrils on the image, their orientation and both uncertainties, in ``figure`` or a new one."""
+    def plot(self, *, uncertainties: bool = False, figure: "Figure | None" = None) -> "Figure":
+        """Draw the bare image beside the fibrils, in ``figure`` or a new one; ``uncertainties`` adds both variances."""
         from sunkit_fibril.visualization.tracing import plot_tracing
 
-        return plot_tracing(self, figure=figure)
+        return plot_tracing(self, uncertainties=uncertainties, figure=figure)
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_image: bool = True) -> None:
         """

@@ -15,7 +15,7 @@ from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.visualization._axes import empty_figure, with_unit
-from sunkit_fibril.visualization._thin import grey_limits
+from sunkit_fibril.visualization._thin import DOUBTFUL_JOIN, grey_limits
 
 if TYPE_CHECKING:
     from sunkit_fibril.fibrils.result import FibrilTracing
@@ -34,7 +34,10 @@ enter\tadd what you drew
 n\tsnap to the ridge, or not
 escape\tcancel
 u, ctrl+z\tundo
-t\tshow the traced image"""
+t\tshow the traced image
+b\thide or show the curves
+w\tsave
+○\ta doubtful join"""
 
 
 class ScanOnGrid:
@@ -99,11 +102,13 @@ class EditorView:
         self.axes.format_coord = self._describe  # type: ignore[method-assign, assignment]
         (self.found,) = self.axes.plot([], [], color="#ff3b30", linewidth=0.9)
         (self.drawn,) = self.axes.plot([], [], color="#2ee66b", linewidth=0.9)
+        (self.doubtful,) = self.axes.plot([], [], **DOUBTFUL_JOIN)
+        self._curves = [self.found, self.drawn, self.doubtful]
         (self.selected,) = self.axes.plot([], [], color="#ffd500", linewidth=2)
         (self.path,) = self.axes.plot([], [], "o-", color="#00c8ff", linewidth=1, markersize=4)
         keys, meanings = zip(*(line.split("\t") for line in _HELP.splitlines()), strict=True)
         for left, lines, weight in ((0.72, keys, "bold"), (0.805, meanings, "normal")):
-            self.figure.text(left, 0.98, "\n".join(lines), va="top", size=9, weight=weight, linespacing=1.45)
+            self.figure.text(left, 0.98, "\n".join(lines), va="top", size=9, weight=weight, linespacing=1.3)
         self.status = self.axes.text(0.055, 0.018, "", transform=self.figure.transFigure, size=10, parse_math=False)
         self._changing: list[Artist] = [self.selected, self.path, self.status]
 
@@ -116,7 +121,7 @@ class EditorView:
         self.wavelength = None if scan is None else self._add_spectrum(scan)
         self._under_lines = self._under_rest = None
         if self.figure.canvas.supports_blit:
-            for artist in (self.found, self.drawn, *self._changing):
+            for artist in (*self._curves, *self._changing):
                 artist.set_animated(True)
             self.figure.canvas.mpl_connect("draw_event", self._after_full_draw)
 
@@ -161,6 +166,14 @@ class EditorView:
         self.wavelength.valtext.set_text("" if index is None else f"{wavelength:.2f} Å")
         self.redraw(image=True)
 
+    def switch_curves(self) -> bool:
+        """Hide the curves or show them again, and return whether they are now shown."""
+        shown = not self.found.get_visible()
+        for artist in (*self._curves, self.selected):
+            artist.set_visible(shown)
+        self.redraw(lines=True)
+        return shown
+
     def redraw(self, *, image: bool = False, lines: bool = False) -> None:
         """Draw the selection, the text and the sliders again, and the image or the fibrils if they have changed."""
         canvas: Any = self.figure.canvas
@@ -186,7 +199,7 @@ class EditorView:
     def _draw_layers(self) -> None:
         canvas: Any = self.figure.canvas
         self._under_lines = canvas.copy_from_bbox(self.figure.bbox)
-        self._draw([self.found, self.drawn])
+        self._draw(self._curves)
         self._under_rest = canvas.copy_from_bbox(self.figure.bbox)
         self._draw(self._changing)
 

@@ -17,6 +17,8 @@ from sunkit_fibril._world.maps import missing_pixels
 from sunkit_fibril.visualization._axes import dress_sky_axes, same_projection, show_map
 
 _PIXELS_FOR_LIMITS = 100_000
+#: The style of the ring that marks a doubtful join.
+DOUBTFUL_JOIN: dict[str, Any] = {"linestyle": "", "marker": "o", "fillstyle": "none", "color": "#00e5ff"}
 
 
 def show_background(

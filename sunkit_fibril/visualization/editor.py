@@ -1,8 +1,11 @@
 """Correct a tracing with the mouse."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from matplotlib.figure import Figure
 from ndcube import NDCube
 from numpy.typing import NDArray
 
+from sunkit_fibril.fibrils.catalog import doubtful_joins
 from sunkit_fibril.visualization._editor_view import EditorView, ScanOnGrid
 
 if TYPE_CHECKING:
@@ -51,7 +55,14 @@ class TracingEditor:
     True
     """
 
-    def __init__(self, tracing: "FibrilTracing", *, cube: NDCube | None = None, figure: Figure | None = None) -> None:
+    def __init__(
+        self,
+        tracing: "FibrilTracing",
+        *,
+        cube: NDCube | None = None,
+        output: str | os.PathLike[str] = "edited.fibrils.fits",
+        figure: Figure | None = None,
+    ) -> None:
         self._scan = None if cube is None else ScanOnGrid(cube, tracing.grid)
         self._current = tracing[:]
         steps = int(np.clip(_UNDO_PIXELS // tracing.mask.data.size, *_UNDO_STEPS))
@@ -59,6 +70,7 @@ class TracingEditor:
         self._selected: list[int] = []
         self._clicks: list[tuple[float, float]] = []
         self._drawing, self._snap = False, True
+        self._output, self._saved = Path(output).expanduser().absolute(), False
 
         buttons = {
             "Delete": self._delete,
@@ -70,6 +82,7 @@ class TracingEditor:
         self._keys = dict(zip("djxau", buttons.values(), strict=True))
         self._keys |= {"delete": self._delete, "ctrl+z": self._undo, "cmd+z": self._undo, "enter": self._add}
         self._keys |= {"escape": self._cancel, "n": self._switch_snap, "t": self._show_traced}
+        self._keys |= {"b": self._switch_curves, "w": self._save}
         self.view = view = EditorView(tracing, self._scan, buttons, figure)
         self.figure = view.figure
         for name, action in buttons.items():
@@ -117,12 +130,16 @@ class TracingEditor:
         before, view = self._current, self.view
         try:
             message, colour = action(), "black"
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             message, colour = str(error), "#c00000"
         catalog, shown = self._current.catalog, self._shown
         if lines := lines or self._current is not before:
             view.found.set_data(self._curves(catalog["label"][shown & ~catalog["drawn"]]))
             view.drawn.set_data(self._curves(catalog["label"][shown & catalog["drawn"]]))
+            doubts = self._current.points[doubtful_joins(self._current.points)]
+            view.doubtful.set_data(
+                [doubts[axis].value[np.isin(doubts["label"], catalog["label"][shown])] for axis in "xy"]
+            )
         view.selected.set_data(self._curves(self._selected))
         view.path.set_data(np.reshape(self._clicks, (-1, 2)).T)
         view.status.set(text=f"{np.count_nonzero(shown)} fibrils. {message}", color=colour)
@@ -217,6 +234,18 @@ class TracingEditor:
     def _switch_snap(self) -> str:
         self._snap = not self._snap
         return f"What you draw {'will' if self._snap else 'will not'} snap to the ridge."
+
+    def _switch_curves(self) -> str:
+        return "" if self.view.switch_curves() else "The curves are hidden; press b to show them."
+
+    def _save(self) -> str:
+        # Only a file that this window has written is ever replaced.
+        first, numbers = self._output, count(2)
+        while not self._saved and self._output.exists():
+            self._output = first.with_stem(f"{first.stem}-{next(numbers)}")
+        self.tracing.write(self._output, overwrite=self._saved)
+        self._saved = True
+        return f"Saved as {self._output}."
 
     def _show_traced(self) -> str:
         self.view.show_plane(None)

@@ -15,6 +15,7 @@ from sunkit_fibril._utils.colours import ORIENTATION
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._world.maps import quantity_of
 from sunkit_fibril._world.planes import accepts_planes
+from sunkit_fibril.fibrils.catalog import doubtful_joins
 from sunkit_fibril.fibrils.metrics import angle_difference
 from sunkit_fibril.spectra.quicklook import QuickLook
 from sunkit_fibril.visualization import _thin
@@ -36,14 +37,18 @@ __all__ = ["plot_angle_comparison", "plot_fibrils", "plot_orientation", "plot_tr
 _ANGLE_TICKS = np.arange(0, 181, 45)
 
 
-def plot_tracing(tracing: "FibrilTracing", *, figure: Figure | SubFigure | None = None) -> Figure:
+def plot_tracing(
+    tracing: "FibrilTracing", *, uncertainties: bool = False, figure: Figure | SubFigure | None = None
+) -> Figure:
     """
-    Show the fibrils over the image, their orientation, and both uncertainties.
+    Show the bare image beside its fibrils. A ring marks each doubtful join.
 
     Parameters
     ----------
     tracing : `~sunkit_fibril.FibrilTracing`
         The fibrils.
+    uncertainties : bool, optional
+        Add panels of the aleatoric and the epistemic uncertainty.
     figure : `~matplotlib.figure.Figure` or `~matplotlib.figure.SubFigure`, optional
         An empty figure to draw in.
 
@@ -54,11 +59,15 @@ def plot_tracing(tracing: "FibrilTracing", *, figure: Figure | SubFigure | None 
     >>> tracing = sf.trace_fibrils(sf.data.simulate_fibrils(shape=(96, 96)).image, method="threshold")
     >>> plt.close(plot_tracing(tracing))
     """
-    whole, panels = sky_panels(tracing.image, 4, figure=figure)
-    plot_fibrils(tracing, axes=panels[0])
-    plot_orientation(tracing, axes=panels[1])
-    plot_uncertainty(tracing, "aleatoric", axes=panels[2])
-    plot_uncertainty(tracing, "epistemic", axes=panels[3])
+    whole, (bare, traced, *others) = sky_panels(tracing.image, 4 if uncertainties else 2, figure=figure)
+    _thin.show_background(tracing.image, bare, title="Image", dim=False, inside=tracing.probability)
+    plot_fibrils(tracing, axes=traced)
+    if uncertainties:
+        plot_uncertainty(tracing, "aleatoric", axes=others[0])
+        plot_uncertainty(tracing, "epistemic", axes=others[1])
+    for panel in (traced, *others):
+        panel.sharex(bare)
+        panel.sharey(bare)
     return whole
 
 
@@ -75,7 +84,7 @@ def plot_fibrils(
     **style: Any,
 ) -> Figure:
     """
-    Draw the centre lines over an image.
+    Draw the centre lines over an image. Without ``values``, rings mark where ``link_probability`` is under 0.8.
 
     Parameters
     ----------
@@ -115,6 +124,9 @@ def plot_fibrils(
     points, labels = _points(tracing, panel)
     if values is None:
         _thin.draw_curves(panel, points, labels, **{"color": "#ff3b30", **style})
+        if len(rows := doubtful_joins(tracing.points)):
+            size = 4 * _thin.line_width(panel)
+            panel.plot(*points[:, rows], scalex=False, scaley=False, ms=size, mew=size / 5, **_thin.DOUBTFUL_JOIN)
         return figure
     quantity = u.Quantity(values, dtype=float)
     colours = ScalarMappable(norm, cmap)

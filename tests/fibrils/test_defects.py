@@ -120,7 +120,7 @@ def test_bars_along_part_of_a_row_are_never_levelled(seed, rows, depth):
     rng = np.random.default_rng(seed)
     lengths = rng.uniform(0.5, 0.9, 29) * 288
     starts = rng.uniform(0, 288 - lengths)
-    bars = (Y % 10 >= 4) & (Y % 10 < 4 + rows) & (X > starts[Y // 10]) & (X < (starts + lengths)[Y // 10])
+    bars = (Y % 10 >= 4) & (4 + rows > Y % 10) & (starts[Y // 10] < X) & ((starts + lengths)[Y // 10] > X)
     image = 1 - depth * bars + rng.normal(0, 0.01, X.shape)
     assert prepare(image).cleaning["levelled"] == prepare(image.T).cleaning["levelled"] == 0
 

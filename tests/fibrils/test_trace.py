@@ -272,7 +272,7 @@ def test_a_result_reads_back_equal_and_opens_in_sunpy(tracing, trace_array, tmp_
         tracing.write(tmp_path / "result.fits")
     with pytest.raises(ValueError, match="label is 0"):
         stored.curve(0)
-    assert len(stored.plot().axes) >= 4
+    assert len(stored.plot().axes) == 2
 
 
 def test_the_papers_image_is_traced_better_than_by_the_released_mask(real_data):

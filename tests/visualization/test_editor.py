@@ -78,6 +78,36 @@ def test_drawing_snaps_unless_that_is_switched_off(tracing, keys, row):
     assert added.catalog["length"][0].value == pytest.approx(8, abs=0.1)
 
 
+def test_the_curves_and_their_doubtful_joins_can_be_hidden(tracing):
+    points = tracing.points.copy()
+    points["link_probability"][20] = 0.6
+    editor = opened(replace(tracing, points=points))
+    assert editor.view.doubtful.get_xydata().tolist() == [pytest.approx([30, 20])]
+    coloured = []
+    for _ in range(3):
+        left, bottom, right, top = editor.view.axes.bbox.extents.astype(int)
+        colours = np.asarray(editor.figure.canvas.buffer_rgba())[::-1][bottom:top, left:right, :3]
+        coloured.append(bool(np.ptp(colours, axis=2).any()))
+        press(editor, "b")
+    assert coloured == [True, False, True]
+
+
+def test_saving_replaces_only_the_window_s_own_file(tracing, tmp_path):
+    (tmp_path / "mine.fits").write_text("earlier work")
+    editor = opened(tracing, output=tmp_path / "mine.fits")
+    press(editor, "w")
+    mouse(editor, 30, 20)
+    press(editor, "d")
+    press(editor, "w")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine-2.fits", "mine.fits"]
+    assert (tmp_path / "mine.fits").read_text() == "earlier work"
+    assert list(sf.FibrilTracing.read(tmp_path / "mine-2.fits").catalog["label"]) == [2, 3]
+    editor = opened(tracing, output=tmp_path / "mine.fits" / "impossible.fits")
+    press(editor, "w")
+    assert "mine.fits" in editor.view.status.get_text()
+    assert "Saved" not in editor.view.status.get_text()
+
+
 def test_a_refusal_is_shown_and_changes_nothing(tracing):
     editor = opened(tracing)
     mouse(editor, 10, 20)
@@ -119,7 +149,7 @@ def test_the_window_lists_its_keys_and_outlives_the_variable(tracing):
     view = opened(tracing).view
     gc.collect()
     keys = set(view.figure.texts[0].get_text().replace(",", "").split())
-    assert {"d", "j", "x", "a", "u", "enter"} <= keys
+    assert {"d", "j", "x", "a", "u", "enter", "b", "w"} <= keys
     assert not keys & {key for name, taken in rcParamsDefault.items() if name.startswith("keymap") for key in taken}
     press(view, "d")
     assert "Click a fibril first" in view.status.get_text()

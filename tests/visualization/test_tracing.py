@@ -38,18 +38,27 @@ def drawn(axes):
     return np.asarray(canvas.buffer_rgba())[::-1][bottom:top, left:right, :3].astype(int)
 
 
-def test_four_panels_without_pyplot(tracing):
+@pytest.mark.parametrize("uncertainties", [False, True])
+def test_the_bare_image_is_beside_the_fibrils_without_pyplot(tracing, uncertainties):
     figure = Figure()
-    assert plots.plot_tracing(tracing, figure=figure) is figure
-    assert [axes.get_title().split()[-1] for axes in figure.axes] == ["fibrils", "Orientation", *["uncertainty"] * 2]
+    assert plots.plot_tracing(tracing, uncertainties=uncertainties, figure=figure) is figure
+    titles = [axes.get_title().split()[-1] for axes in figure.axes]
+    assert titles == ["Image", "fibrils", *["uncertainty"] * 2 * uncertainties]
     assert not plt.get_fignums()
-    red, green, _ = drawn(figure.axes[0]).T
-    assert np.any(red > green + 100)
+    assert [np.any(red > green + 100) for red, green, _ in (drawn(axes).T for axes in figure.axes[:2])] == [False, True]
+
+
+def test_each_doubtful_join_gets_one_ring(tracing):
+    points, links = tracing.points.copy(), np.ones(len(tracing.points))
+    links[3:6], links[9], links[12] = [0.7, 0.6, 0.7], 0.9, 0.5
+    points["link_probability"] = links * u.one
+    rings = plots.plot_fibrils(replace(tracing, points=points)).axes[0].lines[1]
+    assert rings.get_xdata() == pytest.approx(points["x"].value[[4, 12]])
 
 
 def test_no_fibrils():
     empty = sf.trace_fibrils(sf.make_map(np.ones((64, 64)), scale=0.1 * PIXEL), method="threshold")
-    assert plots.plot_tracing(empty).axes[0].get_title() == "0 fibrils"
+    assert plots.plot_tracing(empty).axes[1].get_title() == "0 fibrils"
     assert not plots.plot_fibrils(empty, empty.catalog["length"]).axes[0].collections[0].get_segments()
 
 

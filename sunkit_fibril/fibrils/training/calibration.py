@@ -28,19 +28,24 @@ from sunkit_fibril.fibrils.training.truth import Frame, Scene
 _ENOUGH_FIBRILS = 150
 # Likewise for the error of the angles, with fewer points than this.
 _ENOUGH_POINTS = 5000
+_ENOUGH_STEPS = 500
 _SAMPLES = 16
 
 
 def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, steps: int) -> None:
     """Fit them on scenes that were not trained on, at a few per cent of the cost of the ``steps`` of training."""
-    fit_posterior(network.eval(), frames, seed + 1, min(steps // 20, 100) + 1)
+    # A posterior from a few batches is far too wide. After a short fine-tuning, the one that came with the model holds.
+    network.eval()
+    if steps >= _ENOUGH_STEPS or not network.posterior.any():
+        fit_posterior(network, frames, seed + 1, min(steps // 20, 100) + 1)
     scenes = (random_scene(frames, np.random.default_rng([seed, 2, index])) for index in range(min(steps // 25, 400)))
     judged = [_judge(network, scene) for scene in scenes]
     real = np.concatenate([np.empty(0, bool), *(real for _, real in judged)])
     if min(real.sum(), (~real).sum()) >= _ENOUGH_FIBRILS:
         regression = LogisticRegression(fit_intercept=False).fit(np.vstack([terms for terms, _ in judged]), real)
         network.calibration.copy_(torch.from_numpy(regression.coef_[0]))
-    refit_angle_error(network, seed, min(steps // 100, 24))
+    if steps >= _ENOUGH_STEPS:
+        refit_angle_error(network, seed, min(steps // 100, 24))
 
 
 def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:

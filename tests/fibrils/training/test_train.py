@@ -59,13 +59,20 @@ def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_pa
     assert 0.7 < np.median(errors[1] / shipped) < 1.4
 
 
-def test_a_tracing_is_its_own_label(tracing, tmp_path):
+def test_a_tracing_is_its_own_label(tracing):
     (frame,) = make_frames([tracing], None, "dark")
     assert np.array_equal(frame.centre_lines, tracing.mask.data > 0)
     assert len(np.unique(frame.truth.owners)) == len(tracing.catalog)
     assert not frame.incomplete.any()
-    report = sf.train(tracing, output=tmp_path / "model", start="shipped", steps=1)
-    assert len(sf.trace_fibrils(tracing.image, model=report.model).catalog) == len(tracing.catalog)
+
+
+def test_a_short_fine_tuning_on_a_tiny_image_does_no_harm(tracing, tmp_path):
+    tiny = tracing.submap([60, 60] * u.pix, top_right=[120, 120] * u.pix)
+    report = sf.train(tiny, output=tmp_path / "model", start="shipped", steps=2)
+    other = sf.data.simulate_fibrils(shape=(160, 160), layout="canopy").image
+    own, shipped = (sf.trace_fibrils(other, model=model).catalog for model in (report.model, None))
+    assert len(own) == pytest.approx(len(shipped), rel=0.15)
+    assert own["epistemic"].mean() < 2 * shipped["epistemic"].mean()
 
 
 def test_dashed_labels_are_no_evidence_against_other_fibrils(pairs):
