@@ -56,6 +56,10 @@ def many_frames(folder: Path) -> Table:
         ["Peak MB, first quarter of the run", first],
         ["Peak MB, last quarter", last],
         ["Rerun with all up to date, seconds in all", watch_command(folder)[0]],
+        [
+            "The same without the imports",
+            min(elapsed(lambda: sf.trace_files(folder / "in", folder / "out")) for _ in "12"),
+        ],
     ]
     return Table(
         f"{FRAMES} frames in one command",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,10 +17,10 @@ from threadpoolctl import threadpool_limits
 
 from sunkit_fibril._utils.errors import describe
 from sunkit_fibril._utils.progress import progress_bar
-from sunkit_fibril._utils.threads import limit_threads, thread_count
+from sunkit_fibril._utils.threads import limit_threads, spans, thread_count, thread_map
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril.batch.naming import picture_path
-from sunkit_fibril.batch.task import Job, Outcome, process
+from sunkit_fibril.batch.task import Job, Outcome, is_up_to_date, process
 from sunkit_fibril.io.atomic import remove_drafts
 
 Workers = int | Literal["auto"]
@@ -51,11 +52,10 @@ def run_job(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Worker
             _run_on_cluster(client, plan, job, collect)
             return outcomes
         # Results that are up to date need no workers, which take seconds to start.
-        for source, target in plan.items():
-            if job.may_keep(target):
-                collect(source, process(source, target, job))
-                if not outcomes[source].kept:
-                    break
+        items = list(plan.items())
+        for chunk in (items[span] for span in spans(len(items), _FILES_PER_WORKER)):
+            for source, _ in compress(chunk, thread_map(lambda item: is_up_to_date(*item, job), chunk)):
+                collect(source, Outcome(kept=True))
         plan = {source: target for source, target in plan.items() if source not in outcomes}
         if (count := _count_workers(workers, len(plan))) > 1:
             # A worker that dies has most likely run out of memory, so the rest is done one file at a time.

@@ -40,23 +40,22 @@ def make_stamp(source: Path, recipe: str, version: int) -> Stamp:
 
 def append_stamp(result: Path, stamp: Stamp) -> None:
     """Add ``stamp`` as the file's last extension, so that a file cut short loses it."""
-    extension = _extension(stamp, result.read_bytes())
+    hdu = fits.ImageHDU(name=_EXTENSION)
+    hdu.header.update(SOURCE=quote_from_bytes(os.fsencode(stamp.source)), DIGEST=stamp.digest)
+    hdu.header["CRC"] = f"{zlib.crc32(result.read_bytes()):08x}"
+    hdu.add_checksum(when="FITS checksum")
     with result.open("ab") as file:
-        file.write(extension)
+        file.write(hdu.header.tostring().encode("ascii"))
 
 
 def is_untouched(result: Path, stamp: Stamp) -> bool:
-    """Tell whether a file is, byte for byte, one that was given this stamp. This is far quicker than opening it."""
+    """Tell whether a file is just as it was when it got this stamp. Opening it would take far longer."""
     content = result.read_bytes()
     start = content.rfind(b"XTENSION= ")
-    return content[start:] == _extension(stamp, memoryview(content)[:start])
-
-
-def _extension(stamp: Stamp, before: bytes | memoryview) -> bytes:
-    hdu = fits.ImageHDU(name=_EXTENSION)
-    hdu.header.update(SOURCE=quote_from_bytes(os.fsencode(stamp.source)), DIGEST=stamp.digest, CRC=zlib.crc32(before))
-    hdu.add_checksum(when="FITS checksum")
-    return bytes(hdu.header.tostring(), "ascii")
+    cards, crc = content[start:], zlib.crc32(memoryview(content)[:start])
+    # CHECKSUM makes the ones' complement sum of an extension zero.
+    whole = len(cards) % 2880 == 0 and int.from_bytes(cards) % (2**32 - 1) == 0
+    return whole and all(f"'{text}'".encode() in cards for text in (stamp.digest, f"{crc:08x}"))
 
 
 def read_stamp(result: Path) -> Stamp | None:

@@ -16,7 +16,7 @@ from sunkit_fibril._utils.errors import OutputExistsError
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.atomic import atomic_write, check_writable
 from sunkit_fibril.io.result_table import ResultTable
-from sunkit_fibril.io.results import peek_result
+from sunkit_fibril.io.results import peek_header, peek_table
 from sunkit_fibril.quality.result import MEASURES, REASONS_KEY, USABLE_KEY
 
 # Each column, with its value in a row that lacks it.
@@ -45,7 +45,7 @@ def frame_row(source: Path, status: str, cards: Mapping[str, Any]) -> dict[str, 
 
 def traced_row(source: Path, result: Path) -> dict[str, Any]:
     """Return the row of a frame that has a result, whose Maps are not read."""
-    cards, catalog = peek_result(result, header="mask", table="catalog")
+    cards, catalog = peek_header(result, "mask"), peek_table(result, "catalog")
     row = frame_row(source, "traced", cards) | {"result": str(result), "fibrils": len(catalog)}
     for name in {"length", "surface_length"}.intersection(catalog.colnames):
         if np.isfinite(catalog[name]).any():

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,6 @@ class Job:
     uses_torch: bool = False
     write: Callable[[Any, Path], None] = write_whole
 
-    def may_keep(self, target: Path) -> bool:
-        """Tell whether the result and its picture are there, so that they may need no work."""
-        needed = [target, picture_path(target, self.product)] if self.plot else [target]
-        # Unlike Path.exists, this does not fail on a name that is too long.
-        return not self.overwrite and all(map(os.path.exists, needed))
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -58,6 +52,14 @@ class Outcome:
     skipped: dict[str, Any] | None = None
     remedies: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+def is_up_to_date(source: Path, target: Path, job: Job) -> bool:
+    """Tell, from their bytes alone, that a result and its picture need no work. In any doubt, `process` decides."""
+    with suppress(OSError, ValueError):
+        if not job.overwrite and target.exists() and (not job.plot or picture_path(target, job.product).exists()):
+            return is_untouched(target, make_stamp(source, job.recipe, METHOD_VERSIONS[job.product]))
+    return False
 
 
 def process(source: Path, target: Path, job: Job) -> Outcome:
@@ -128,8 +130,6 @@ def _save_picture(result: Any, picture: Path, target: Path, stamp: Stamp) -> Non
 
 def _is_current(target: Path, stamp: Stamp) -> bool:
     """Return whether ``target`` still holds. Raise if it is not this input's to replace."""
-    if target.exists() and is_untouched(target, stamp):
-        return True
     if not target.exists() or is_damaged_result(target):
         return False
     remedy = "Choose another output, or pass overwrite=True to replace it."

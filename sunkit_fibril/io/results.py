@@ -117,14 +117,19 @@ def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> Sto
             return StoredResult(maps, tables, arrays, manifest["attributes"])
 
 
-def peek_result(path: Path, *, header: str, table: str) -> tuple[Cards, QTable]:
-    """Return the header of one Map of a result, and one table, without reading any pixels or checksums."""
+def peek_header(path: Path, name: str) -> Cards:
+    """Return the header of one Map of a result, without reading any pixels or checksums."""
+    with open_fits(path) as hdus:
+        # A file that holds no Maps keeps the header among its attributes.
+        return as_cards(hdus[name].header) if name in hdus else _read_manifest(hdus, path)["attributes"][name]
+
+
+def peek_table(path: Path, name: str) -> QTable:
+    """Return one table of a result, without reading any pixels or checksums."""
     with open_fits(path) as hdus:
         manifest = _read_manifest(hdus, path)
         with reading(path), FILTERS_LOCK:
-            # A file that holds no Maps keeps the header among its attributes.
-            cards = as_cards(hdus[header].header) if manifest["maps"] else manifest["attributes"][header]
-            return cards, decode_table(hdus[table], manifest["tables"][table])
+            return decode_table(hdus[name], manifest["tables"][name])
 
 
 def is_result(path: Path) -> bool:
