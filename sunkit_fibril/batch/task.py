@@ -15,6 +15,7 @@ from sunkit_fibril.batch.products import METHOD_VERSIONS
 from sunkit_fibril.batch.stamps import Stamp, append_stamp, is_untouched, make_stamp, read_stamp
 from sunkit_fibril.io.atomic import atomic_write, locked
 from sunkit_fibril.io.results import is_damaged_result
+from sunkit_fibril.io.sequences import split_frame_name
 from sunkit_fibril.visualization._saving import render_plot
 
 # The most bytes that a file's name can have on the common file systems, less room for an ending such as ".old99".
@@ -138,7 +139,8 @@ def _is_current(target: Path, stamp: Stamp) -> bool:
         raise OutputExistsError(f"{target} exists, and is not the result of an earlier run. {remedy}")
     if stored.digest == stamp.digest:
         return True
-    if stored.source.exists() and not stored.source.samefile(stamp.source):
+    old, new = (split_frame_name(each.source)[0] for each in (stored, stamp))
+    if old.exists() and not old.samefile(new):
         raise OutputExistsError(f"{target} is the result of another input, {stored.source}. {remedy}")
     return False
 

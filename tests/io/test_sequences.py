@@ -155,6 +155,10 @@ def test_the_commands_take_a_series_in_one_file(tmp_path, capsys):
     last = sf.FibrilTracing.read(tmp_path / "traced/series.0002.fibrils.fits")
     assert_array_equal(last.image.data, frames[2].data)
     assert last.image.date == frames[2].date
+    (tmp_path / "other").mkdir()
+    other = write(tmp_path / "other/series.fits", cards | TIME_AXIS, np.array([smap.data for smap in frames]))
+    assert main([command[0], str(other), *command[2:]]) != 0
+    assert "result of another input" in capsys.readouterr().err
     assert main([*command, "--plane", "1"]) == 0
     assert sf.FibrilTracing.read(tmp_path / "traced/series.fibrils.fits").image.date == frames[1].date
     assert main(f"track {path} -o {path} --overwrite".split()) != 0

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 import astropy.units as u
 import numpy as np
@@ -49,7 +50,7 @@ def parse_wavelengths(text: str) -> u.Quantity:
     """Return the numbers in ``text``, with the unit that stands beside them or above them, if any."""
     rows: list[list[float]] = []
     heading, units = [], set()
-    for number, line in enumerate(text.replace("\N{MINUS SIGN}", "-").splitlines(), 1):
+    for number, line in enumerate(normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").splitlines(), 1):
         if (gap := _NO_NUMBER.search(line)) and not _COMMENT.search(line[: gap.start(1)]):
             raise ValueError(f"line {number} holds {gap[1]!r} in place of a wavelength.")
         words = re.findall(rf"{_NUMBER.pattern}|[^\s,;]+", _WRAPPING.sub(" ", _COMMENT.sub("", line)))
@@ -65,7 +66,12 @@ def parse_wavelengths(text: str) -> u.Quantity:
                 rows.append(row)
     if len(units) > 1:
         raise ValueError("it mixes several units.")
-    return _one_list(rows) * (units.pop() if units else unit_in_text("\n".join(heading)) or u.one)
+    values = _one_list(rows)
+    # Under a heading, a line that ends with one more such number is a spoiled first value, and no heading.
+    last = re.fullmatch(rf"[^\d#%!;]*?({_NUMBER.pattern})\s*", heading[-1]) if len(heading) > 1 else None
+    if last and abs(float(last[1].lower().replace("d", "e")) - values[0]) < np.ptp(values) / 2 and "." in last[1]:
+        raise ValueError(f"line {len(heading)} holds {last[0][:20]!r}, which is neither a heading nor a number.")
+    return values * (units.pop() if units else unit_in_text("\n".join(heading)) or u.one)
 
 
 def _one_list(rows: list[list[float]]) -> np.ndarray:

@@ -78,3 +78,11 @@ def test_a_missing_value_is_named(gap, line):
     lines[line - 1] = gap
     with pytest.raises(ValueError, match=f"line {line} holds"):
         parse_wavelengths("\n".join(lines))
+
+
+def test_the_first_value_is_never_taken_for_a_heading():
+    rest = "\n6562.55\n6562.8\n6563.05\n6563.3"
+    assert parse_wavelengths("wavelength\n\uff16\uff15\uff16\uff12\uff0e\uff13" + rest)[0] == 6562.3
+    assert len(parse_wavelengths("H-alpha 6562.8" + rest)) == 4
+    with pytest.raises(ValueError, match="line 2 holds 'about"):
+        parse_wavelengths("wavelength\nabout 6562.3" + rest)
