@@ -394,6 +394,13 @@ def unit_of(smap: GenericMap) -> u.UnitBase:
     return u.Unit(repair_header(smap.meta).get("BUNIT", ""))
 
 
+def is_intensity(unit: u.UnitBase | str | None) -> bool:
+    """Tell whether values in this unit can be intensities, which change with exposure and cloud."""
+    # A width, a velocity, a magnetic field, an angle, a temperature or a time.
+    others = (u.m, u.m / u.s, u.G, u.Mx / u.cm**2, u.deg, u.K, u.s)
+    return unit is None or not u.Unit(unit).is_equivalent(others)
+
+
 def quantity_of(smap: GenericMap, default: str = "") -> str:
     """Return what the header says that the values are, such as "Fibril orientation"."""
     return str(smap.meta.get("BTYPE", default))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +49,7 @@ class Layers:
             () if plane is None or (np.array_equal(np.ravel(plane), [0]) and not shape) else tuple(np.atleast_1d(plane))
         )
         pairs = list(zip(numbers, shape, strict=False))
-        if len(numbers) != len(shape) or not all(isinstance(n, Integral) and -size <= n < size for n, size in pairs):
+        if len(numbers) != len(shape) or not all(isinstance(n, np.integer) and -size <= n < size for n, size in pairs):
             raise PlaneError(
                 f"plane is {plane!r}, but {str(self.file)!r} holds {' x '.join(map(str, self.shape)) or 1} image(s). "
                 "Give a whole number for each of these axes, counted from 0."

@@ -16,8 +16,8 @@ from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.disk.limb import ELLIPSE_COVERAGE, PIXEL_SLACK, Limb, find_limb
 from sunkit_fibril._world.disk.whole_disk import disk_grid, spans_the_disk
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril._world.headers.units import is_intensity
 from sunkit_fibril._world.image import Image, unpack_map
+from sunkit_fibril._world.maps import is_intensity
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.quality.result import DiskQuality
 from sunkit_fibril.quality.sharpness import Detail, measure_detail

@@ -15,8 +15,7 @@ from matplotlib.figure import Figure, SubFigure
 from sunpy.map import GenericMap
 from sunpy.visualization import axis_labels_from_ctype
 
-from sunkit_fibril._world.headers.orientation import TIME_AXIS_KEY
-from sunkit_fibril._world.maps import option_of
+from sunkit_fibril._world.maps import TIME_AXIS_KEY, option_of
 from sunkit_fibril._world.wcs import same_pixels
 
 # In inches. Fixed margins draw several times faster than a layout engine does on WCSAxes.

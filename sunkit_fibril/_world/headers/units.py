@@ -60,10 +60,3 @@ def _standard_spelling(stated: str) -> str | None:
     with FILTERS_LOCK, ignoring(u.UnitsWarning):
         unit = u.Unit(_DATA_UNITS.get(stated.upper(), stated), parse_strict="warn")
     return None if isinstance(unit, u.UnrecognizedUnit) or not unit.scale > 0 else unit_string(unit)
-
-
-def is_intensity(unit: u.UnitBase | str | None) -> bool:
-    """Tell whether values in this unit can be intensities, which change with exposure and cloud."""
-    # A width, a velocity, a magnetic field, an angle, a temperature or a time.
-    others = (u.m, u.m / u.s, u.G, u.Mx / u.cm**2, u.deg, u.K, u.s)
-    return unit is None or not u.Unit(unit).is_equivalent(others)

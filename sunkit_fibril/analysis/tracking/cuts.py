@@ -12,8 +12,7 @@ from sunpy.map import GenericMap, MapSequence
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cuts import time_distance_wcs
 from sunkit_fibril._world.grid import Floats, Positions
-from sunkit_fibril._world.headers.units import is_intensity
-from sunkit_fibril._world.maps import check_map, kind_of, quantity_of, unit_of, values_of
+from sunkit_fibril._world.maps import check_map, is_intensity, kind_of, quantity_of, unit_of, values_of
 from sunkit_fibril._world.paths import even_steps, follow_path
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import Corners, Interpolation, holds_classes, strip_of

@@ -76,7 +76,8 @@ def read_fits_cube(
 def _find_cube(hdus: fits.HDUList, choice: int | str | None, file: Path, given: np.ndarray | None) -> tuple[int, Cards]:
     """Return the index and the repaired cards of the extension to read, having looked at headers alone."""
     with reading(file):
-        cubes, slits = {}, {}
+        cubes: dict[int, Cards] = {}
+        slits: dict[int, Cards] = {}
         for index, each in enumerate(hdus):
             if (shape := image_shape(each)) and all(shape) and each.name != cavity_maps.EXTENSION:
                 (cubes if len(shape) >= 3 else slits)[index] = header_dict(each.header)

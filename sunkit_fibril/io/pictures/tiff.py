@@ -38,7 +38,7 @@ def read_tiff(path: Path, number: int) -> NDArray[Any]:
     """Read with tifffile, which keeps every type of number, or with Pillow if the colours are not grey or RGB."""
     with reading(path), tifffile.TiffFile(path, is_ome=False) as tiff:
         planes = _planes_in(tiff.pages.first)
-        page = tiff.pages.get(number // planes)
+        page: Any = tiff.pages.get(number // planes)
         if _planes_in(page) != planes:
             raise OSError("its pages differ")
         shape = page.imagelength, page.imagewidth

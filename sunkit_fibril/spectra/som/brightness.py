@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import astropy.units as u
 import numpy as np
 
-from sunkit_fibril._world.headers.units import is_intensity
+from sunkit_fibril._world.maps import is_intensity
 from sunkit_fibril.spectra.som.input import LINE_FIT, SPECTRA, Channels, Sample
 from sunkit_fibril.spectra.som.kernels import sum_members
 
