@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage.morphology import thin
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.kernels import kernel
@@ -19,42 +20,16 @@ _COLUMNS = np.array([1, 1, 0, -1, -1, -1, 0, 1])
 def find_chains(probability: NDArray[np.float32], threshold: float) -> Curves:
     """Return the crests of ``probability``, as chains of 8-connected pixels."""
     height = np.pad(ndimage.gaussian_filter(probability, _BLUR, mode="constant", radius=2), 1)
-    band = height > _BAND * threshold
-    pixels = np.flatnonzero(band)
-    steps = _ROWS * band.shape[1] + _COLUMNS
-    # Peeling the lowest pixels first leaves the line on the crest, with no bias to any side.
-    heights = height.ravel()
-    pixels = pixels[np.argsort(heights[pixels], kind="stable")]
-    summits = sum(heights[pixels] >= np.maximum(heights[pixels - step], heights[pixels + step]) for step in steps[:4])
-    # The flanks go first, ends and all. The crest then loses its corners, and last its blunt tips.
-    for candidates, fewest_neighbours in ((pixels[summits < 2], 1), (pixels, 3), (pixels, 2)):
-        _thin(band.ravel(), candidates, steps, _removable(fewest_neighbours))
-    ordered, starts = _follow(band.ravel(), np.flatnonzero(band), steps)
-    rows, columns = np.divmod(ordered, band.shape[1])
+    heights, steps = height.ravel(), _ROWS * height.shape[1] + _COLUMNS
+    pixels = np.flatnonzero(heights > _BAND * threshold)
+    # A crest is a maximum in at least two of the four directions, and a flank is not.
+    maxima = sum(heights[pixels] >= np.maximum(heights[pixels - step], heights[pixels + step]) for step in steps[:4])
+    crests = np.zeros(height.shape, bool)
+    crests.flat[pixels[maxima >= 2]] = True
+    lines = thin(crests).ravel()
+    ordered, starts = _follow(lines, np.flatnonzero(lines), steps)
+    rows, columns = np.divmod(ordered, height.shape[1])
     return Curves(columns - 1 + 1j * (rows - 1), starts)
-
-
-def _removable(fewest_neighbours: int) -> NDArray[np.bool_]:
-    """Tell, for each pattern of neighbours, whether the centre can go without cutting a line."""
-    on = (np.arange(256)[:, None] >> np.arange(8)) & 1 == 1
-    # Yokoi's connectivity number is 1 for a pixel that holds nothing together.
-    pieces = sum(~on[:, side] & (on[:, side + 1] | on[:, (side + 2) % 8]) for side in (0, 2, 4, 6))
-    corner = (on.sum(axis=1) == 2) & ~on[:, 1::2].any(axis=1)
-    return (pieces == 1) & ((on.sum(axis=1) >= fewest_neighbours) | corner)
-
-
-@kernel
-def _thin(band: NDArray[np.bool_], pixels: NDArray[np.intp], steps: NDArray[np.intp], removable: NDArray) -> None:
-    changed = True
-    while changed:
-        changed = False
-        for pixel in pixels:
-            if band[pixel]:
-                pattern = 0
-                for side in range(8):
-                    pattern += band[pixel + steps[side]] << side
-                if removable[pattern]:
-                    band[pixel], changed = False, True
 
 
 @kernel
