@@ -1,7 +1,5 @@
 """A folder with one image for each wavelength."""
 
-import math
-import re
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +8,6 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 from ndcube import NDCube
-from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.errors import OptionNeededError, WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size
@@ -29,10 +26,6 @@ from sunkit_fibril.io.suffixes import FITS_SUFFIXES, IMAGE_SUFFIXES, name_patter
 
 # Pointing cards jitter by a fraction of a pixel while the image is held still, as in Hinode's scans.
 _JITTER_PIXELS = 1.0
-# The cards on which the grid and the unit can depend, here or in one of sunpy's instrument classes.
-_GEOMETRY_KEY = re.compile(
-    r"C(RPIX|RVAL|DELT|D\d|TYPE|UNIT|ENTER)|P[CV]\d|[XY]CEN|.*(ROT|ANGLE|SOLAR|SUN|RADIUS|POLE)|FNDLMB|ROWORDER|BUNIT"
-)
 _COUNTS = (u.DN, u.ct, u.adu, u.photon, u.electron)
 
 
@@ -106,21 +99,16 @@ def _stack(
     files: list[Path], images: list[tuple[np.ndarray, Cards]], wavelengths: np.ndarray, scale: Any, medium: Medium
 ) -> NDCube:
     """Stack the images as they are if they share one unit and one grid, and otherwise reproject them."""
-
-    def standard_map(index: int) -> GenericMap:
-        smap = map_of_image(images[index][0], dict(images[index][1]), files[index], scale=scale, date=None)
-        return build_map(smap.data, disown(standard_cards(smap, repr(str(files[index])))))
-
-    # Most scans repeat one header, and making a Map costs more than reading its pixels.
-    half = len(files) // 2
-    middle = standard_map(half)
-    others = [index for index, image in enumerate(images) if not _same_geometry(image, images[half])]
-    maps = {index: standard_map(index) for index in others}
+    maps = []
+    for file, (data, header) in zip(files, images, strict=True):
+        smap = map_of_image(data, dict(header), file, scale=scale, date=None)
+        maps.append(build_map(smap.data, disown(standard_cards(smap, repr(str(file))))))
+    middle = maps[len(maps) // 2]
     cards, shape = as_cards(middle.meta), middle.data.shape
     if all(
         (smap.data.shape, smap.unit) == (shape, middle.unit)
         and same_pixels(image_wcs(as_cards(smap.meta), shape), image_wcs(cards, shape), shape, tolerance=_JITTER_PIXELS)
-        for smap in maps.values()
+        for smap in maps
     ):
         planes = [data for data, _ in images]
         array = np.array(planes, np.result_type(np.float32, *(plane.dtype for plane in planes)))
@@ -131,21 +119,7 @@ def _stack(
         raise ValueError(
             f"The images in {str(files[0].parent)!r} differ in shape, and have no pointing to align them by."
         )
-    return make_cube(
-        [maps.get(index) or standard_map(index) for index in range(len(files))], wavelengths * u.AA, medium=medium
-    )
-
-
-def _same_geometry(first: tuple[np.ndarray, Cards], second: tuple[np.ndarray, Cards]) -> bool:
-    """Tell whether two images have one shape, and headers that differ only by the jitter of the pointing."""
-    one, other = first[1], second[1]
-    jitter = _JITTER_PIXELS * min(abs(number(one, key, 0)) for key in ("CDELT1", "CDELT2"))
-    return first[0].shape == second[0].shape and all(
-        one.get(key) == other.get(key)
-        or (key in ("CRVAL1", "CRVAL2", "XCEN", "YCEN") and abs(number(one, key) - number(other, key)) < jitter)
-        or math.isclose(number(one, key), number(other, key), rel_tol=1e-5, abs_tol=1e-3 * ("ROT" in key))
-        for key in filter(_GEOMETRY_KEY.match, one.keys() | other.keys())
-    )
+    return make_cube(maps, wavelengths * u.AA, medium=medium)
 
 
 def _equalise_exposures(cube: NDCube, exposures: np.ndarray, folder: Path) -> None:
