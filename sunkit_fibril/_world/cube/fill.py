@@ -20,7 +20,7 @@ class MissingSpectra:
     fill: Fill
     padding: np.ndarray | None
     """The spectrum that pads the frame, such as each frame's median."""
-    telling: np.ndarray | None
+    distinctive: np.ndarray | None
     """The wavelengths at which a real spectrum seldom equals the padding by chance."""
 
     @classmethod
@@ -40,10 +40,10 @@ class MissingSpectra:
         marked = self.fill.holds(block)
         block[marked] = np.nan
         filled = np.fmin.reduce(block) == np.fmax.reduce(block)
-        if self.padding is not None and self.telling is not None:
+        if self.padding is not None and self.distinctive is not None:
             same = block == self.padding[:, None]
             # Destretching moves the border a little from frame to frame, so some spectra are only partly padding.
-            filled |= same.all(axis=0) | (same[self.telling].sum(axis=0) >= max(3, self.telling.sum() // 4))
+            filled |= same.all(axis=0) | (same[self.distinctive].sum(axis=0) >= max(3, self.distinctive.sum() // 4))
         block[:, filled] = np.nan
         return filled | marked.any(axis=0)
 

@@ -239,7 +239,7 @@ def _innermost_edge(slope: Floats) -> int:
     return int(strong.argmax())
 
 
-def _pull_of_blur(slope: Floats, edge: int) -> float:
+def _blur_bias(slope: Floats, edge: int) -> float:
     """
     Return how many samples outside an edge its steepest point lies, to first order.
 
@@ -275,7 +275,7 @@ def _refine(data: NDArray[Any], limb: Limb, reach: float) -> Limb:
     seen = (top > before) & (top >= after) & (top > 0.15 * np.quantile(top, 0.9))
     shift = (after - before) / np.where(seen, 2 * (2 * top - before - after), np.nan)
     edges = (
-        points[:, window][np.arange(_FINE_RAYS), peak] + directions[:, 0] * (shift - _pull_of_blur(shared, edge)) * step
+        points[:, window][np.arange(_FINE_RAYS), peak] + directions[:, 0] * (shift - _blur_bias(shared, edge)) * step
     )
     fitted = _fit(edges[:, None], replace(limb, radius=limb.radius + heights[edge]), max(reach / 2, 1.0))
     return (

@@ -68,10 +68,10 @@ class Brightness:
         if trained.kind == SPECTRA:
             if np.isfinite(ratios).any(axis=0).sum() < _FEWEST_PATCHES:
                 return None
-            common, width = _commonest(ratios, unchanged[0])
+            common, width = _modal_ratio(ratios, unchanged[0])
             return np.full_like(gains, np.exp(common)) if width < _AGREEMENT else None
         for index in np.flatnonzero(np.isfinite(ratios).sum(axis=1) >= _FEWEST_PATCHES):
-            gains[index] = np.exp(_commonest(ratios[index], unchanged[index])[0])
+            gains[index] = np.exp(_modal_ratio(ratios[index], unchanged[index])[0])
         return gains
 
 
@@ -96,7 +96,7 @@ def unchanged_gain(before: str, after: str) -> float:
     return float(u.Unit(before).to(after)) if u.Unit(before).is_equivalent(after) else 1.0
 
 
-def _commonest(ratios: np.ndarray, unchanged: float) -> tuple[float, float]:
+def _modal_ratio(ratios: np.ndarray, unchanged: float) -> tuple[float, float]:
     """
     Return the mode of logarithmic ``ratios``, and the narrowest range that holds `STEADY_SHARE` of them.
 
@@ -109,18 +109,18 @@ def _commonest(ratios: np.ndarray, unchanged: float) -> tuple[float, float]:
     start = int(widths.argmin())
     width = float(widths[start])
     window = max(_WINDOW * width, 1e-4)
-    common = _climb(ranked, ranked[start + count // 2], window)
+    common = _mean_shift(ranked, ranked[start + count // 2], window)
     if abs(common - unchanged) < window / 4:
         return common, width
     for guess, share in ((unchanged, STEADY_SHARE), (ranked[int(_FAINTER_SHARE / 2 * len(ranked))], _FAINTER_SHARE)):
         if abs(common - guess) > window and np.mean(np.abs(ranked - guess) < window) >= share:
-            other = _climb(ranked, guess, window)
+            other = _mean_shift(ranked, guess, window)
             if abs(other - guess) < window / 4:
                 return other, width
     return common, width
 
 
-def _climb(values: np.ndarray, centre: float, window: float) -> float:
+def _mean_shift(values: np.ndarray, centre: float, window: float) -> float:
     """Return the peak in the density of ``values`` that lies uphill from ``centre`` (Tukey's biweight)."""
     for _ in range(20):
         centre = np.average(values, weights=np.clip(1 - ((values - centre) / window) ** 2, 0, None) ** 2)

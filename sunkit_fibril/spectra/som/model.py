@@ -16,7 +16,7 @@ from sunkit_fibril.spectra.subsample import SAMPLE_SIZE, thin
 
 _SPECTRA_TO_FIT_BRIGHTNESS = 1024
 # How much nearer to the nodes another brightness must bring the spectra, before it overrules their median.
-_CLEARLY_NEARER = 0.98
+_MAX_MISFIT_RATIO = 0.98
 _SMALL_CHANGE, _LARGE_CHANGE = 0.01, 0.3
 
 
@@ -113,7 +113,7 @@ class Model:
         best = median
         for reach, steps in ((3, 41), (1.05, 11), (1.008, 9)):
             best = min(best * np.geomspace(1 / reach, reach, steps), key=misfit)
-        best = best if misfit(best) < _CLEARLY_NEARER * misfit(median) else median
+        best = best if misfit(best) < _MAX_MISFIT_RATIO * misfit(median) else median
         # If part of the field fits as it is, the rest has really changed. A larger change needs better evidence.
         change = min(abs(math.log(best / unchanged)), _LARGE_CHANGE)
         as_it_is, adjusted = (self._typical_distance(spectra, gain, STEADY_SHARE) for gain in (unchanged, best))

@@ -24,7 +24,7 @@ _ORDERING, _SETTLING = 0.35, 0.55
 _FIRST_MARGIN, _LAST_MARGIN = 3.0, 0.5
 _LAST_SIGMA = 0.35
 # A node with less than this share of the mean count has strayed.
-_FEW = 0.05
+_STRAY_SHARE = 0.05
 # Multiply-adds that are worth handing to a thread.
 _WORK_OF_A_PART = 2**23
 
@@ -139,7 +139,7 @@ def _squared_spacing(squares: np.ndarray, counts: np.ndarray) -> float:
 def _draw_in_strays(totals: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """Pull the nodes that ordering left between groups of spectra halfway towards the nearest busy node."""
     counts = totals[:, -1]
-    lacking = _FEW * counts.sum() / len(counts) - counts
+    lacking = _STRAY_SHARE * counts.sum() / len(counts) - counts
     if lacking.max() <= 0:
         return totals
     halfway = (weights + weights[np.where(lacking > 0, np.inf, squares).argmin(axis=1)]) / 2

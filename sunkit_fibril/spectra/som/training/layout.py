@@ -6,9 +6,9 @@ from sunkit_fibril.spectra.som.lattice import Shape
 from sunkit_fibril.spectra.subsample import thin
 
 # Steps of power iteration: enough to reach a principal component unless the next is nearly as strong.
-_PULLS = 20
+_POWER_ITERATIONS = 20
 _SPECTRA_FOR_COVARIANCE = 4096
-_FEWEST_COMPONENTS, _SUBSPACE_PULLS = 7, 3
+_FEWEST_COMPONENTS, _SUBSPACE_ITERATIONS = 7, 3
 # A component with less than this share of the variance at which classes would begin to divide it is left out.
 _NEGLIGIBLE = 0.1
 
@@ -37,7 +37,7 @@ def principal_subspace(sample: np.ndarray, varying: np.ndarray, nodes: int) -> n
     # Subspace iteration from the smoothest spectra. The nodes span one dimension fewer than their number.
     orders = np.arange(min(channels, max(_FEWEST_COMPONENTS, nodes - 1)))
     axes = np.cos(np.pi * np.outer(orders, np.arange(channels) + 0.5) / channels)
-    for _ in range(_SUBSPACE_PULLS):
+    for _ in range(_SUBSPACE_ITERATIONS):
         columns, stretch = np.linalg.qr((some @ (axes.astype(np.float32) @ some).T).astype(float))
         axes = columns.T
     variances = np.abs(stretch.diagonal()) + 1e-30
@@ -62,7 +62,7 @@ def flat_sheet(shape: Shape, sample: np.ndarray, guides: np.ndarray) -> np.ndarr
     covariance = (some @ some.T).astype(float) / some.shape[1]
     offsets = []
     for axis in guides:
-        for _ in range(_PULLS):
+        for _ in range(_POWER_ITERATIONS):
             axis = _unit(covariance @ axis)
         variance = axis @ covariance @ axis
         covariance -= variance * np.outer(axis, axis)

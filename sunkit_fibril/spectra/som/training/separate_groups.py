@@ -33,7 +33,7 @@ class _Cut:
     spectra: np.ndarray
     upper: np.ndarray
     """Which spectra lie above the cut."""
-    fullness: float
+    gap_density: float
     """The density of spectra at the cut, over that of the lesser peak on its sides."""
 
     @property
@@ -74,7 +74,9 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     classes = np.split(by_class, np.cumsum(counts)[:-1], axis=1)
     cuts = [(node, cut) for node, spectra in enumerate(classes) if (cut := _best_cut(spectra))]
     if counts.all():
-        cuts = [(node, cut) for node, cut in cuts if cut.fullness < _GAP and cut.sizes.min() >= _REGION * len(winners)]
+        cuts = [
+            (node, cut) for node, cut in cuts if cut.gap_density < _GAP and cut.sizes.min() >= _REGION * len(winners)
+        ]
     cuts.sort(key=lambda item: -item[1].gain)
     if cuts and not counts.all():
         moved = weights.copy()
@@ -92,7 +94,7 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
 
 def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
     cut = _best_cut(np.concatenate([first, second], axis=1))
-    return cut is not None and cut.fullness < _GAP
+    return cut is not None and cut.gap_density < _GAP
 
 
 def _merge_two(classes: list[np.ndarray], centres: np.ndarray, gain: float) -> np.ndarray | None:
@@ -124,15 +126,15 @@ def _best_cut(spectra: np.ndarray) -> _Cut | None:
         along = longest / np.linalg.norm(longest) @ centred
         longest = centred @ along
     # A small group beside a large one hardly lengthens the class, but makes it lopsided.
-    lopsided = centred @ (squares - along**2)
-    views = np.array([along, lopsided @ centred] if lopsided.any() else [along])
-    fullness, upper = _emptiest_place(views)
-    if fullness >= _GAP:
+    skew_axis = centred @ (squares - along**2)
+    views = np.array([along, skew_axis @ centred] if skew_axis.any() else [along])
+    gap_density, upper = _deepest_gap(views)
+    if gap_density >= _GAP:
         upper = along > 0
-    return _Cut(spectra, upper, fullness) if 0 < np.count_nonzero(upper) < count else None
+    return _Cut(spectra, upper, gap_density) if 0 < np.count_nonzero(upper) < count else None
 
 
-def _emptiest_place(views: np.ndarray) -> tuple[float, np.ndarray]:
+def _deepest_gap(views: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the lowest density between two peaks of any row, over that of the lesser, and which values lie above."""
     ranked = np.sort(views)
     edges = ranked[:, :1] + (ranked[:, -1:] - ranked[:, :1]) * _EDGES
@@ -141,6 +143,6 @@ def _emptiest_place(views: np.ndarray) -> tuple[float, np.ndarray]:
     density = below[:, 4:] - below[:, :-4]
     peaks = np.minimum(np.maximum.accumulate(density, 1), np.maximum.accumulate(density[:, ::-1], 1)[:, ::-1])
     # Counts are taken at their upper limits, so that chance makes no gap among few spectra.
-    fullness = (density + 3 + 1.5 * np.sqrt(density)) / np.maximum(peaks, 1)
-    view, place = divmod(int(fullness.argmin()), fullness.shape[1])
-    return float(fullness[view, place]), views[view] >= edges[view, place + 2]
+    gap_density = (density + 3 + 1.5 * np.sqrt(density)) / np.maximum(peaks, 1)
+    view, place = divmod(int(gap_density.argmin()), gap_density.shape[1])
+    return float(gap_density[view, place]), views[view] >= edges[view, place + 2]
