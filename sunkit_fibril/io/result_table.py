@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from sunkit_fibril._world.headers.dates import PLACEHOLDER_DATE
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril.io.atomic import atomic_write
 
-#: The columns by which the tables and Maps of a result refer to each other.
+#: The columns by which the tables and Maps of a result refer to each other. They come first in a table, so a later
+#: column of such a name is the user's own.
 _KEYS = ("label", "track", "frame")
 
 
@@ -50,12 +52,13 @@ class ResultTable(QTable):
     """
     A `~astropy.table.QTable` that can be written although it holds positions on the Sun and arrays.
 
-    Its slices and copies belong to no result, and may be changed in any way.
+    Its copies belong to no result, and may be changed in any way.
     """
 
     Column = Column
     _after_removal: Any = None
     _remedy = ""
+    _keys: tuple[str, ...] = ()
 
     def lead(self, follow: Callable[[], None], remedy: str) -> "ResultTable":
         """Call the method ``follow`` whenever rows have been removed, and refuse new rows with this ``remedy``."""
@@ -65,14 +68,13 @@ class ResultTable(QTable):
 
     def lock(self, remedy: str) -> "ResultTable":
         """Refuse to add, remove or reorder rows, with this ``remedy``, and to change the columns that number them."""
-        self._remedy = remedy
+        self._remedy, self._keys = remedy, tuple(takewhile(_KEYS.__contains__, self.colnames))
         self._set_keys(writeable=False)
         return self
 
     def _set_keys(self, *, writeable: bool) -> None:
-        for name in _KEYS:
-            if self._remedy and name in self.colnames:
-                self[name].flags.writeable = writeable
+        for name in self.columns.keys() & self._keys:
+            self[name].flags.writeable = writeable
 
     def _change_rows(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         self._set_keys(writeable=True)
@@ -83,9 +85,15 @@ class ResultTable(QTable):
 
     def replace_column(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Replace a column, unless it ties the table to a result."""
-        if self._remedy and name in self.colnames:
+        if name in self._keys:
             _check_not_fixed(self[name])
         super().replace_column(name, *args, **kwargs)
+
+    def rename_column(self, name: str, new_name: str) -> None:
+        """Rename a column, unless it ties the table to a result."""
+        if name in self._keys:
+            _check_not_fixed(self[name])
+        super().rename_column(name, new_name)
 
     def _refuse(self, change: str, *, locked_only: bool = True) -> None:
         if self._remedy and not (locked_only and self._after_removal):

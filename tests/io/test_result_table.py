@@ -38,6 +38,16 @@ def test_the_numbers_that_tie_a_result_together_cannot_be_changed(change):
     assert len(tracing[:].points) == len(tracing.points) > 0
 
 
+def test_a_column_of_the_users_stays_free_and_cannot_take_the_place_of_the_labels():
+    tracing = sf.FibrilTracing.read(STORED / "tracing.fits")
+    tracing.catalog["frame"] = 1
+    catalog = tracing[:].catalog
+    catalog["frame"] += 1
+    assert set(catalog["frame"]) == {2}
+    with pytest.raises(ValueError, match="cannot be changed"):
+        catalog.rename_column("label", "old")
+
+
 def test_a_table_that_cannot_be_written_leaves_the_earlier_file(tmp_path):
     catalog = sf.FibrilTracing.read(STORED / "tracing.fits").catalog.copy()
     catalog.write(path := tmp_path / "catalog.fits.gz")
