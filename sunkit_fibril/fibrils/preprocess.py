@@ -139,6 +139,9 @@ def prepare_map(
     seen, inside = image.valid, np.ones(grid.shape, bool)
     disk = disk_grid(image.data, grid)
     quality = screen(image, disk, keep_spoiled=keep_spoiled, name=name)
+    if quality is not None:
+        # The check has left out a sky that was painted over.
+        seen = np.isfinite(quality.image.data)
     if quality is not None and not keep_spoiled:
         seen = seen & (quality.obscured.data == 0)
     traced = seen

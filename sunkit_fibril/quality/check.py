@@ -119,7 +119,10 @@ def assess(image: Image, disk: SkyGrid) -> DiskQuality:
         stated = Limb(complex(*centre), disk.solar_radius / arcsec)
     else:
         stated = Limb(complex(*data.shape[::-1]) / 2, 0.4 * min(data.shape))
-    data = _without_painted_sky(data, stated) if image.grid.has_pointing else data
+    if image.grid.has_pointing and (paint := _paint_of_sky(data, stated)) is not None:
+        kept = ndimage.binary_fill_holes(image.valid & ~np.isclose(image.data, paint, rtol=1e-6, atol=0))
+        image = replace(image, data=np.where(kept, image.data, np.nan), valid=image.valid & kept)
+        data = _on_square_pixels(image.data, np.hypot(*disk.pixel_matrix))[0]
     # If the user has masked the sky, there is no limb to doubt the header with.
     sky_masked = np.isnan(sample_at(data, replace(stated, radius=stated.radius + 4).points(_ANGLES))).all()
     limb = None if sky_masked else find_limb(data)
@@ -132,7 +135,7 @@ def assess(image: Image, disk: SkyGrid) -> DiskQuality:
         limb = None
     # Without a pointing, the limb is all that says where the Sun is.
     expected = stated if image.grid.has_pointing or limb is None else limb
-    misplaced = [] if sky_masked and np.isnan(data).any() else list(_faults_of_geometry(limb, expected, arcsec))
+    misplaced = [] if sky_masked and not image.valid.all() else list(_faults_of_geometry(limb, expected, arcsec))
 
     outline = limb or stated
     light = _above_sky(data, outline)
@@ -182,18 +185,16 @@ def _on_square_pixels(
     return data, factor * zoom[::-1]
 
 
-def _without_painted_sky(data: NDArray[np.floating], stated: Limb) -> NDArray[np.floating]:
-    """Put NaN for the sky if it was set to one value, together with the rim of the disk."""
+def _paint_of_sky(data: NDArray[np.floating], stated: Limb) -> float | None:
+    """Return the one value to which the sky was set, together with the rim of the disk, if it was."""
     rim = sample_at(data, stated.points(_ANGLES))
     rim = rim[np.isfinite(rim)]
     if rim.size == 0 or np.ptp(rim) > 1e-6 * abs(rim[0]):
-        return data
-    painted = np.isclose(data, rim[0], rtol=1e-6, atol=0)
-    depth = ndimage.distance_transform_cdt(~painted)
+        return None
+    depth = ndimage.distance_transform_cdt(np.abs(data - rim[0]) > 1e-6 * abs(rim[0]))
     first, further = (np.abs(data[depth == pixels] - rim[0]) for pixels in (1, 4))
     # Seeing softens a true limb, which would be the edge of a disk that is smaller than its header says.
-    is_cut = further.size and np.median(first) > _CUT * np.median(further)
-    return np.where(painted, np.nan, data) if is_cut else data
+    return float(rim[0]) if further.size and np.median(first) > _CUT * np.median(further) else None
 
 
 def _above_sky(data: NDArray[np.floating], limb: Limb) -> NDArray[np.floating]:

@@ -81,3 +81,16 @@ def test_the_lock_of_a_killed_writer_is_taken_over(tmp_path, monkeypatch):
     with locked(tmp_path / "a"):
         write(tmp_path / "a", "new")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["new"]
+
+
+def test_only_the_drafts_of_dead_writers_of_the_same_file_are_removed(tmp_path, monkeypatch):
+    drafts = []
+    for name in ("a.fits", "b.fits"):
+        with atomic_write(tmp_path / name, overwrite=False) as draft:
+            draft.touch()
+        drafts.append(draft)
+        draft.touch()
+    monkeypatch.setattr("psutil.pid_exists", lambda _: False)
+    with atomic_write(tmp_path / "a.fits", overwrite=True) as draft:
+        draft.touch()
+    assert [draft.exists() for draft in drafts] == [False, True]

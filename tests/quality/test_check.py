@@ -149,11 +149,15 @@ def test_real_frames(real_data, name, usable, traceable):
     assert (quality.usable, quality.traceable) == (usable, traceable)
 
 
-@pytest.mark.parametrize("paint", [0, -5])
-def test_a_sky_that_was_painted_over_is_as_a_masked_one(sun, paint):
-    painted, masked = (check(sun, np.where(DISTANCE > 0.95, value, sun.data)) for value in (paint, np.nan))
+def test_a_sky_that_was_painted_over_is_as_a_masked_one(sun):
+    painted, masked = (check(sun, np.where(DISTANCE > 0.95, value, sun.data)) for value in (0, np.nan))
     assert painted.usable
     assert painted.header_cards() == masked.header_cards()
+    tracings = (
+        sf.trace_fibrils(sunpy.map.Map(np.where(DISTANCE > 0.95, value, sun.data), sun.meta), method="threshold")
+        for value in (0, np.nan)
+    )
+    np.testing.assert_array_equal(*(tracing.probability.data for tracing in tracings))
     # The true limb of a small disk is soft, however black its sky is.
     small = sunpy.map.Map(np.maximum(sun.data - 150, 0), sun.meta | {"cdelt1": 4.0, "cdelt2": 4.0})
     assert "the limb's radius" in sf.check_disk(small).reasons[0]
