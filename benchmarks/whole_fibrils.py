@@ -3,6 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
+import astropy.units as u
 import numpy as np
 from scipy import fft, ndimage
 from scipy.spatial import KDTree
@@ -17,7 +18,7 @@ from sunkit_fibril.fibrils.training.shipped import HELD_OUT
 
 METHODS = ("network", "fibrilnet")
 _SEEDS = (1, 2, 3)
-_WHOLE = 0.7
+WHOLE = 0.7
 
 
 class Lines(NamedTuple):
@@ -59,8 +60,8 @@ def match(truth: Lines, found: Lines) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return best, covered.max(axis=1), own[np.arange(len(best)), best]
 
 
-def trace(image: np.ndarray, **options) -> sf.FibrilTracing:
-    return sf.trace_fibrils(sf.make_map(image, scale=gst.SCALE), **options)
+def trace(image: np.ndarray, arcsec: float = 0.1, **options) -> sf.FibrilTracing:
+    return sf.trace_fibrils(sf.make_map(image, scale=arcsec * u.arcsec / u.pix), **options)
 
 
 @cache
@@ -90,7 +91,7 @@ def _canopy(method: str) -> dict[str, float]:
         truth, found = Lines.of(scene.points), Lines.of(sf.trace_fibrils(scene.image, method=method).points)
         best, covered, own = match(truth, found)
         widths = found.mean(found.width)[best] / truth.mean(truth.width)
-        rows.append(np.column_stack([np.minimum(covered, own) >= _WHOLE, truth.lengths, widths]))
+        rows.append(np.column_stack([np.minimum(covered, own) >= WHOLE, truth.lengths, widths]))
         count += len(found.lengths)
         ratios.append(np.median(found.lengths) / np.median(truth.lengths))
     whole, length, widths = np.vstack(rows).T
@@ -113,7 +114,7 @@ def _planted(method: str) -> dict[str, float]:
         owners = np.unique(layer.owners[inside], return_inverse=True)[1]
         truth = Lines(np.column_stack([layer.points.real, layer.points.imag])[inside], owners, layer["width"][inside])
         found = Lines.of(trace(middle * np.exp(-summed_depth(layer, middle.shape)), method=method).points)
-        rows.append(np.column_stack([match(truth, found)[1] >= _WHOLE, truth.mean(truth.width)])[truth.lengths > 40])
+        rows.append(np.column_stack([match(truth, found)[1] >= WHOLE, truth.mean(truth.width)])[truth.lengths > 40])
     whole, width = np.vstack(rows).T
     return {"Planted in GST frames, found whole": whole.mean(), "those over 8 pixels wide": whole[width > 8].mean()}
 
@@ -130,7 +131,7 @@ def _real_and_empty(method: str) -> dict[str, float]:
             f"Length traced on {name}, over a GST frame's": trace(image, method=method).mask.data.mean() / density
             for name, image in empty_images(seed).items()
         }
-        row["The same fibrils with noise added"] = np.average(np.minimum(covered, own) >= _WHOLE, weights=first.lengths)
+        row["The same fibrils with noise added"] = np.average(np.minimum(covered, own) >= WHOLE, weights=first.lengths)
         row["Labelled pieces found, GST frames"] = _pieces_found(first, label)
         rows.append(row)
     test = sf.trace_fibrils(sf.data.gst_image(), method=method)
