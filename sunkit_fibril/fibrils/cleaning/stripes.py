@@ -108,7 +108,7 @@ class _Steps:
     def everywhere(self) -> bool:
         """Tell whether most rows are striped, and deeply enough to matter."""
         if _without_trend(self.typical).std() <= 0.1 * self.spread.mean():
-            return 0
+            return False
         signs = np.sign(_without_trend(self.parts)) * self.seen
         pairs = ((signs[:, i] * signs[:, j], self.seen[:, i] & self.seen[:, j]) for i, j in ((0, 2), (1, 3), (0, 3)))
         return all(same.sum() > max(_AGREEMENT * seen.sum(), 3 * np.sqrt(seen.sum() + 1)) for same, seen in pairs)
