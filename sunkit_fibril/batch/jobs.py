@@ -92,7 +92,7 @@ def trace_files(
     <BatchReport: 0 written, 1 already up to date, 0 failed>
     """
     from sunkit_fibril.batch.shared_scale import share_scale
-    from sunkit_fibril.fibrils.preprocess import natural_min_width
+    from sunkit_fibril.fibrils.trace import natural_min_width
 
     if contents not in TRACING_WRITERS or (plot and contents == "catalog"):
         raise ValueError(f"contents is {contents!r}; choose one of {list(TRACING_WRITERS)}. A catalog has no plot.")
@@ -155,7 +155,7 @@ def trace_scan_files(
     read, trace = _share_options(options, sf.read_cube, sf.trace_scan)
     trace, recipe = _with_located_model(trace)
     plan = _plan_scans(inputs, output, "fibrils", options)
-    trace = share_scale(plan, read, trace, partial(natural_scan_width, window=recipe["window"]), overwrite)
+    trace = share_scale(plan, read, trace, natural_scan_width, overwrite)
     # Finding the zero needs no tracing.
     measure = partial(sf.measure_line, **{name: recipe[name] for name in ("window", "normalise_planes")})
     analyse, zeros = share_zero(list(plan), read, trace, measure)

@@ -24,7 +24,7 @@ Widths = list[tuple[float, float]]
 
 
 def share_scale(
-    plan: Mapping[Path, Path], read: Callable, trace: partial, measure: Callable[[Any], u.Quantity], overwrite: bool
+    plan: Mapping[Path, Path], read: Callable, trace: partial, measure: Callable[..., u.Quantity], overwrite: bool
 ) -> partial:
     """Return ``trace`` with the widths of the run's stored results, or else those that ``measure`` finds."""
     if len(plan) < 2 or trace.keywords["min_width"] is not None:
@@ -45,7 +45,7 @@ def share_scale(
     for source in [source for source in plan if plan[source] not in finished][:FRAMES_FOR_SCALE]:
         with suppress(Exception), collecting():
             if not _alike(stored, size := _pixel_size(observation := read(source))):
-                measured.append((size, measure(observation).to_value(u.arcsec)))
+                measured.append((size, measure(observation, trace.keywords).to_value(u.arcsec)))
     return partial(_trace_at_scale, trace.func, stored + measured, **trace.keywords)
 
 

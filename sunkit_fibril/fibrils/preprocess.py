@@ -14,11 +14,11 @@ from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.disk.whole_disk import disk_grid
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import Image, unpack_map
+from sunkit_fibril.fibrils.resolution import resolving_pixel
 from sunkit_fibril.fibrils.working_image import (
     MIN_WIDTH_PIXELS,
     SMALLEST_SIDE,
     SQUARE_TOLERANCE,
-    TRAINING_SCALE,
     WorkingImage,
     make_working_image,
     resize_mask,
@@ -35,6 +35,8 @@ _FORESHORTENED = 25
 _WIDEST_MARGIN = 0.04
 # In arcsec a pixel.
 _UNRESOLVED = 0.4
+# The pixel of the images that the FibrilNet labels are for, in arcsec.
+_LABEL_PIXEL = 0.1
 # In working pixels an input pixel.
 _GREATEST_ENLARGEMENT = 2.5
 #: A series or a batch takes the median `natural_min_width` of this many images.
@@ -61,7 +63,7 @@ class Prepared(NamedTuple):
     @property
     def coarse_disk(self) -> bool:
         """Whether this is the disk, or a part of it, in pixels too large to resolve the quiet Sun's mottles."""
-        return self.disk is not None and self.disk.pixel_size > _UNRESOLVED
+        return _is_coarse(self.disk)
 
     @property
     def working_pixel(self) -> float:
@@ -80,44 +82,50 @@ class Prepared(NamedTuple):
         return (math.floor(y) + 1, math.floor(x) + 1) if self.coarse_disk else (0, 0)
 
 
-def natural_min_width(smap: GenericMap) -> u.Quantity:
-    """Return the ``min_width`` at which an image is traced by default."""
-    return _natural_pixel(unpack_map(smap)) * MIN_WIDTH_PIXELS * u.arcsec
+def _is_coarse(disk: SkyGrid | None) -> bool:
+    return disk is not None and disk.pixel_size > _UNRESOLVED
 
 
-def _natural_pixel(image: Image) -> float:
-    """Return the size in arcsec of the working pixel that suits an image."""
-    sizes = np.hypot(*image.grid.pixel_matrix)
-    wanted = max(TRAINING_SCALE, sizes.min())
+def _natural_pixel(grid: SkyGrid, native: WorkingImage, coarse_disk: bool) -> float:
+    """Return the size in arcsec of the working pixel that resolves the fibrils of an image."""
+    square = native.resampled(working_shape(grid.shape, grid.pixel_matrix, size := _square_pixel(grid, 0)))
+    factor = resolving_pixel(square.intensity, square.valid)
+    # In steps, so that a little more noise, or cutting a submap from a disk, seldom changes the grid.
+    steps = 2 if coarse_disk else 7
+    factor = 2 ** (round(steps * np.log2(factor)) / steps)
+    return max(size * min(factor, max(min(square.valid.shape) / (2 * SMALLEST_SIDE), 1)), _finest_pixel(grid))
+
+
+def _square_pixel(grid: SkyGrid, least: float) -> float:
+    """Return the size in arcsec of a square pixel that holds all that the grid's own do, but is ``least`` or more."""
+    sizes = np.hypot(*grid.pixel_matrix)
+    wanted = max(least, sizes.min())
     if np.abs(np.log(sizes / wanted)).max() < np.log(SQUARE_TOLERANCE):
-        return image.grid.pixel_size
+        return grid.pixel_size
     # Stretching the coarse axis of a sparse raster more than threefold would only invent streaks.
     return float(max(wanted, sizes.max() / 3))
 
 
-def _working_grid(image: Image, min_width: u.Quantity | None, name: str) -> tuple[float, tuple[int, int]]:
-    """Return ``min_width`` in arcsec and the shape of the working grid, or raise an error if that cannot be traced."""
-    grid = image.grid
-    width = (
-        _natural_pixel(image) * MIN_WIDTH_PIXELS
-        if min_width is None
-        else positive_value(min_width, u.arcsec, "min_width")
-    )
+def _finest_pixel(grid: SkyGrid) -> float:
     sizes = np.hypot(*grid.pixel_matrix)
-    finest = max(sizes.min() / _GREATEST_ENLARGEMENT, np.sqrt(np.prod(sizes * grid.shape) / MAX_IMAGE_PIXELS))
-    if width < 0.999 * finest * MIN_WIDTH_PIXELS:
+    return max(sizes.min() / _GREATEST_ENLARGEMENT, np.sqrt(np.prod(sizes * grid.shape) / MAX_IMAGE_PIXELS))
+
+
+def _working_shape(grid: SkyGrid, pixel: float, name: str) -> tuple[int, int]:
+    """Return the shape of the grid with this pixel, in arcsec, or raise an error if that cannot be traced."""
+    if pixel < 0.999 * _finest_pixel(grid):
         raise ValueError(
-            f"min_width is {width:.3g} arcsec, which is too fine for {name}, with {grid.shape} pixels of "
-            f"{grid.pixel_size:.3g} arcsec; give {finest * MIN_WIDTH_PIXELS:.3g} arcsec or more."
+            f"min_width is {pixel * MIN_WIDTH_PIXELS:.3g} arcsec, which is too fine for {name}, with {grid.shape} "
+            f"pixels of {grid.pixel_size:.3g} arcsec; give {_finest_pixel(grid) * MIN_WIDTH_PIXELS:.3g} arcsec or more."
         )
-    shape = working_shape(grid.shape, grid.pixel_matrix, width / MIN_WIDTH_PIXELS)
+    shape = working_shape(grid.shape, grid.pixel_matrix, pixel)
     if min(*shape, *grid.shape) < SMALLEST_SIDE:
         raise ValueError(
             f"{name} is too small to trace: it has {grid.shape} pixels of {grid.pixel_size:.3g} arcsec. Each side "
-            f"needs {SMALLEST_SIDE} pixels and {SMALLEST_SIDE * width / MIN_WIDTH_PIXELS:.1f} arcsec; give a larger "
+            f"needs {SMALLEST_SIDE} pixels and {SMALLEST_SIDE * pixel:.1f} arcsec; give a larger "
             "field or a smaller min_width, or check the scale."
         )
-    return width, shape
+    return shape
 
 
 def prepare_map(
@@ -125,17 +133,25 @@ def prepare_map(
     *,
     polarity: str,
     min_width: u.Quantity | None = None,
+    like_labels: bool = False,
     off_limb: bool = False,
     keep_spoiled: bool = False,
     clean: bool = True,
     name: str = "smap",
 ) -> Prepared:
-    """Check a Map, keep to the clear part of the solar disk unless told otherwise, and normalise it."""
+    """
+    Check a Map, keep to the clear part of the solar disk unless told otherwise, and normalise it.
+
+    Without ``min_width``, the pixels suit the image's resolution or, if ``like_labels``, those of the FibrilNet labels.
+    """
     if polarity not in ("dark", "bright"):
         raise ValueError(f"polarity is {polarity!r}; choose 'dark' (H-alpha) or 'bright' (Ca II, line widths).")
     image = unpack_map(smap, name=name)
     grid = image.grid
-    width, shape = _working_grid(image, min_width, name)
+    size = _square_pixel(grid, _LABEL_PIXEL * like_labels)
+    if min_width is not None:
+        size = positive_value(min_width, u.arcsec, "min_width") / MIN_WIDTH_PIXELS
+    shape = _working_shape(grid, size, name)
     seen, inside = image.valid, np.ones(grid.shape, bool)
     disk = disk_grid(image.data, grid)
     quality = screen(image, disk, keep_spoiled=keep_spoiled, name=name)
@@ -147,7 +163,7 @@ def prepare_map(
     traced = seen
     radius = None if off_limb or disk is None else radial_distance(disk)
     if disk is not None and radius is not None:
-        pixel = max(disk.pixel_size, TRAINING_SCALE) / disk.solar_radius
+        pixel = max(disk.pixel_size, _LABEL_PIXEL) / disk.solar_radius
         seen = seen & (radius < 1 - min(_LIMB_BLUR * pixel, _WIDEST_MARGIN / 2))
         inside = radius < 1 - min(_FORESHORTENED * pixel, _WIDEST_MARGIN)
         if not (inside & seen).any():
@@ -156,7 +172,11 @@ def prepare_map(
                 "all the same; if the pointing is not real, use make_map(smap.data, scale=...)."
             )
     bright = polarity == "bright"
-    working = make_working_image(image.data, seen, shape, bright=bright, clean=clean, radius=radius)
+    native = make_working_image(image.data, seen, bright=bright, clean=clean, radius=radius)
+    if min_width is None and not like_labels:
+        size = _natural_pixel(grid, native, _is_coarse(disk))
+        shape = _working_shape(grid, size, name)
+    working, width = native.resampled(shape), size * MIN_WIDTH_PIXELS
     return Prepared(
         image, working, bright, width, inside & traced, working.valid & resize_mask(inside, shape), disk, quality
     )

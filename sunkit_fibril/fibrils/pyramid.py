@@ -1,4 +1,4 @@
-"""An image at two resolutions, each as a local contrast, so that one network can find fibrils of any width."""
+"""An image at three resolutions, each as a local contrast, so that one network can find fibrils of any width."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from sunkit_fibril.fibrils.working_image import resize, resize_valid
 
 #: Each level has pixels this many times larger than the last.
 LEVEL_FACTOR = 3
-_LEVELS = 2
-_SMALLEST_LEVEL = 20
+_LEVELS = 3
+_SMALLEST_LEVEL, _ANTI_ALIASING = 20, 0.7
 # Backgrounds are computed on pixels this many times larger, and the sigmas below are in those.
 _BIN = 4
 _BACKGROUND, _GRAIN, _SURROUNDINGS = 2.5, 1.5, 6.0
@@ -41,6 +41,11 @@ def make_pyramid(
             break
         part = np.s_[low : low + rows * size, left : left + columns * size]
         binned, covered = resize_valid(intensity[part], valid[part], (rows, columns))
+        if levels:
+            # Structure at the limit of the pixels would look different in each view.
+            binned = ndimage.gaussian_filter(binned * covered, _ANTI_ALIASING) / np.maximum(
+                ndimage.gaussian_filter(covered.astype(np.float32), _ANTI_ALIASING), 0.1
+            )
         origin = complex(left, low) + (size - 1) / 2 * (1 + 1j)
         levels.append(Level(local_contrast(binned, covered, step), covered, int(size), origin))
     return levels

@@ -1,7 +1,7 @@
 """Trace the fibrils of a Map."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import astropy.units as u
@@ -11,9 +11,8 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.rng import Rng, draw_seed
 from sunkit_fibril.fibrils.assemble import assemble
 from sunkit_fibril.fibrils.centrelines.fitting import ORIENTATION_FITS
-from sunkit_fibril.fibrils.detect import crest_fibrils, whole_fibrils
+from sunkit_fibril.fibrils.detect import crest_fibrils
 from sunkit_fibril.fibrils.preprocess import prepare_map
-from sunkit_fibril.fibrils.pyramid import make_pyramid
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.threshold import threshold_skeleton
 
@@ -45,7 +44,7 @@ def trace_fibrils(
         The image, at any gain and offset. Masked and non-finite pixels and flat padding are left out.
         So is the sky, if the Map has pointing or shows the whole Sun.
     samples : int, optional
-        The number of Monte Carlo samples of the network's weights.
+        The number of Monte Carlo samples of the network's weights, and of whole tracings.
     polarity : {"dark", "bright"}, optional
         Dark fibrils, as in H-alpha, or bright ones, as in Ca II and line-width maps.
     method : {"network", "fibrilnet", "threshold"}, optional
@@ -59,7 +58,7 @@ def trace_fibrils(
         The confidence that a fibril must reach or, with "fibrilnet", the probability that its pixels must reach.
     min_width : `~astropy.units.Quantity`, optional
         The width of the narrowest fibril to look for. The image is resampled internally to suit it. By default it
-        follows from the image; give one value to compare telescopes.
+        follows from the image's own resolution; give one value to compare telescopes.
     orientation_fit : {"parametric", "polynomial", "quadratic"}, optional
         Fit x and y along the curve; or y on x, to degree 10 as in Jiang et al. (2021) or to degree 2 as in
         Jing et al. (2011). The last two fail on steep and hooked fibrils, and give no errors.
@@ -94,10 +93,15 @@ def trace_fibrils(
         raise ValueError(f"samples is {samples!r}; give a whole number from 1 to {_MOST_SAMPLES}.")
     if not 0 < threshold < 1:
         raise ValueError(f"threshold is {threshold!r}; give a probability between 0 and 1.")
-    if method == "threshold" and model is not None:
-        raise ValueError("method='threshold' uses no model; leave out one of the two.")
+    network, name = _network(method, model, device)
     prepared = prepare_map(
-        smap, polarity=polarity, min_width=min_width, off_limb=off_limb, keep_spoiled=keep_spoiled, clean=clean
+        smap,
+        polarity=polarity,
+        min_width=min_width,
+        like_labels=not _traces_whole(network),
+        off_limb=off_limb,
+        keep_spoiled=keep_spoiled,
+        clean=clean,
     )
     working = prepared.working
     provenance: dict[str, Any] = {
@@ -117,35 +121,45 @@ def trace_fibrils(
         moments = np.stack([skeleton, np.full(skeleton.shape, np.nan, np.float32)])
         return assemble(prepared, crest_fibrils(prepared, moments, threshold, orientation_fit), provenance)
 
-    from sunkit_fibril.fibrils.network.building import choose_device
     from sunkit_fibril.fibrils.network.inference import predict
-    from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
-    from sunkit_fibril.fibrils.network.survey import survey
+    from sunkit_fibril.fibrils.network.whole_fibrils import whole_fibrils
+
+    sampling: dict[str, Any] = {"samples": int(samples), "seed": draw_seed(rng)}
+    provenance |= {"MODEL": name, "SAMPLES": sampling["samples"], "SEED": sampling["seed"]}
+    if _traces_whole(network):
+        return assemble(prepared, whole_fibrils(network, prepared, threshold, orientation_fit, **sampling), provenance)
+    moments = predict(network, working.contrast, working.valid, anchor=prepared.anchor, **sampling)
+    detection = crest_fibrils(prepared, moments, threshold, orientation_fit)
+    return assemble(prepared, detection, provenance | {"METHOD": "fibrilnet"})
+
+
+def natural_min_width(smap: GenericMap, options: Mapping[str, Any]) -> u.Quantity:
+    """Return the ``min_width`` at which `trace_fibrils`, with these ``options``, would trace an image."""
+    network, _ = _network(options.get("method", "network"), options.get("model"), options.get("device"))
+    shared = {"polarity": "dark"} | {name: options[name] for name in options.keys() & {"polarity", "off_limb", "clean"}}
+    return prepare_map(smap, like_labels=not _traces_whole(network), keep_spoiled=True, **shared).min_width * u.arcsec
+
+
+def _network(method: str, model: str | os.PathLike[str] | None, device: str | None) -> tuple[Any, str]:
+    """Return the network of a method, if it has one, and the name of its weights."""
+    if method == "threshold":
+        if model is not None:
+            raise ValueError("method='threshold' uses no model; leave out one of the two.")
+        return None, ""
+    from sunkit_fibril.fibrils.network.building import choose_device
     from sunkit_fibril.fibrils.network.weights import SHIPPED_WEIGHTS, load_network
 
-    if model is None and method == "fibrilnet":
-        model = SHIPPED_WEIGHTS["fibrilnet"]
-    network, name = load_network(model, choose_device(device))
-    sampling: dict[str, Any] = {"samples": int(samples), "seed": draw_seed(rng), "anchor": prepared.anchor}
-    provenance |= {"MODEL": name, "SAMPLES": sampling["samples"], "SEED": sampling["seed"]}
-    if not isinstance(network, OrientedNetwork):
-        moments = predict(network, working.contrast, working.valid, **sampling)
-        detection = crest_fibrils(prepared, moments, threshold, orientation_fit)
-        return assemble(prepared, detection, provenance | {"METHOD": "fibrilnet"})
-    if method == "fibrilnet":
+    shipped = SHIPPED_WEIGHTS.get(method)
+    network, name = load_network(shipped if model is None else model, choose_device(device))
+    if method == "fibrilnet" and _traces_whole(network):
         raise ValueError(
             f"The model {str(model)!r} traces whole fibrils, so method='fibrilnet' cannot use it; leave out method."
         )
-    # The evidence gets no name here, so that it can be freed as soon as it has served.
-    detection = whole_fibrils(
-        prepared,
-        survey(network, make_pyramid(working.intensity, working.valid, working.step, prepared.anchor), **sampling),
-        network.calibration.cpu().numpy(),
-        network.angle_error_powers.cpu().numpy(),
-        threshold,
-        orientation_fit,
-    )
-    return assemble(prepared, detection, provenance)
+    return network, name
+
+
+def _traces_whole(network: Any) -> bool:
+    return network is not None and network.architecture == "default"
 
 
 def _check_choice(name: str, value: str, choices: Collection[str]) -> None:

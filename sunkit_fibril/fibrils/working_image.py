@@ -1,6 +1,6 @@
 """The image that the tracers work on: mended, on square pixels of a chosen size, and normalised."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,6 @@ from sunkit_fibril.fibrils.cleaning.defects import find_dead_lines, find_glare
 from sunkit_fibril.fibrils.cleaning.stripes import level_rows
 from sunkit_fibril.fibrils.normalise import box_contrast, intensity_step, limb_darkening, sample_of
 
-#: The pixel size of the training images, in arcsec.
-TRAINING_SCALE = 0.1
 #: The shortest side that can be traced, in working pixels.
 SMALLEST_SIDE = 16
 #: The FWHM of the narrowest fibril that can be found, in working pixels.
@@ -59,6 +57,11 @@ class WorkingImage:
         """The `~sunkit_fibril.fibrils.normalise.box_contrast`."""
         return box_contrast(self.intensity, self.valid, self.step)
 
+    def resampled(self, shape: tuple[int, ...]) -> "WorkingImage":
+        """Return the image on a grid of another shape."""
+        intensity, valid = resize_valid(self.intensity, self.valid, shape)
+        return replace(self, intensity=intensity, valid=valid, zoom=np.divide(self.trusted.shape, shape)[::-1])
+
     def to_input(self, points: NDArray[np.complex128]) -> NDArray[np.complex128]:
         """Convert x + 1j * y from working pixels to input pixels."""
         return rescale(points, *1 / self.zoom)
@@ -85,13 +88,12 @@ def working_shape(shape: tuple[int, ...], pixel_matrix: NDArray[np.float64], wan
 def make_working_image(
     data: NDArray[np.floating],
     valid: NDArray[np.bool_],
-    shape: tuple[int, ...],
     *,
     bright: bool = False,
     clean: bool = True,
     radius: NDArray[np.float32] | None = None,
 ) -> WorkingImage:
-    """Prepare an image on a grid of ``shape``. ``radius``, in solar radii, is given to remove limb darkening."""
+    """Prepare an image on its own pixels. ``radius``, in solar radii, is given to remove limb darkening."""
     sample = sample_of(data, valid)
     fill = Fill.find(data, sample).holds(data) & valid if clean else np.zeros(data.shape, bool)
     if clean and not bright:
@@ -106,14 +108,11 @@ def make_working_image(
     untouched = (np.where(valid, scaled, np.float32(0)), valid, valid, 0)
     intensity, has_value, trusted, levelled = _clean(scaled, valid, fill, float(step)) if clean else untouched
     dropped, mended = int(np.count_nonzero(valid & ~has_value)), int(np.count_nonzero(has_value & ~trusted))
-    if shape != data.shape:
-        intensity, has_value = resize_valid(intensity, has_value, shape)
-        radius = None if radius is None else resize(radius, shape)
     flattened = (
         intensity if radius is None or not has_value.any() else intensity - limb_darkening(intensity, has_value, radius)
     )
     cleaning = {"dropped": dropped, "mended": mended, "levelled": levelled}
-    return WorkingImage(flattened, step, has_value, trusted, np.divide(data.shape, shape)[::-1], cleaning)
+    return WorkingImage(flattened, step, has_value, trusted, np.ones(2), cleaning)
 
 
 def _clean(

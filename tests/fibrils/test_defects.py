@@ -27,7 +27,7 @@ RIBBON = np.exp(-0.5 * ((Y - 60 - 15 * np.sin(X / 30)) / 4) ** 2)
 
 def prepare(image, **options):
     image = np.asarray(image, np.float32)
-    return make_working_image(image, np.isfinite(image), image.shape, **options)
+    return make_working_image(image, np.isfinite(image), **options)
 
 
 def change(working, reference, where=True):

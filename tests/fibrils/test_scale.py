@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sunkit_fibril as sf
-from sunkit_fibril.fibrils import preprocess
+from sunkit_fibril.fibrils import trace
 
 
 @pytest.mark.parametrize("min_width", [0.15, 0.25, 0.4] * u.arcsec)
@@ -30,7 +30,7 @@ def test_an_impossible_min_width_is_refused(scene, min_width, words):
 
 def test_a_batch_has_one_scale_for_each_pixel_size_and_keeps_it_when_it_grows(tmp_path, monkeypatch):
     # Each image asks for a scale of its own, which its first pixel gives.
-    monkeypatch.setattr(preprocess, "_natural_pixel", lambda image: float(image.data[0, 0]))
+    monkeypatch.setattr(trace, "natural_min_width", lambda smap, options: 2.5 * smap.data[0, 0] * u.arcsec)
 
     def widths_after_adding(images):
         for name, (scale, wanted) in images.items():

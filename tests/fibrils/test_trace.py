@@ -254,7 +254,7 @@ def test_bad_images_are_named(trace_array):
     with pytest.raises(ValueError, match="too small"):
         trace_array(np.eye(8))
     with pytest.raises(ValueError, match="check the scale"):
-        trace_array(np.eye(64), scale=0.001)
+        trace_array(np.eye(64), scale=0.001, method="fibrilnet")
 
 
 @pytest.mark.parametrize("empty", [False, True])

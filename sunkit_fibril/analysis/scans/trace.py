@@ -26,9 +26,8 @@ from sunkit_fibril.analysis.scans.profiles import read_profiles, wavelengths_see
 from sunkit_fibril.analysis.scans.velocities import cloud_centres
 from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
 from sunkit_fibril.fibrils.editing.rebuild import EVIDENCE_MAPS, LINE_MAPS, rebuild
-from sunkit_fibril.fibrils.preprocess import natural_min_width
 from sunkit_fibril.fibrils.result import FibrilTracing
-from sunkit_fibril.fibrils.trace import trace_fibrils
+from sunkit_fibril.fibrils.trace import natural_min_width, trace_fibrils
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
 from sunkit_fibril.spectra.lines.window import core_centre
 
@@ -115,9 +114,9 @@ def trace_scan(
         "threshold": threshold,
         "device": device,
     }
-    options["min_width"] = _finest_width(setup, bands) if min_width is None else min_width
     cards["WIDTHSRC"] = "image" if min_width is None else "argument"
     options |= {"clean": clean, "off_limb": off_limb, "keep_spoiled": keep_spoiled, "rng": draw_seed(rng)}
+    options["min_width"] = _finest_width(setup, bands, options) if min_width is None else min_width
     tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
     curves = merge(traced, step := working_pixel(tracing))
     curves, columns = _measure_spectra(setup, bands, curves, rest, bright, step)
@@ -146,17 +145,18 @@ def trace_scan(
     return tracing
 
 
-def natural_scan_width(cube: NDCube, window: u.Quantity | None) -> u.Quantity:
+def natural_scan_width(cube: NDCube, options: dict[str, Any]) -> u.Quantity:
     """Return the ``min_width`` at which a scan is traced by default."""
+    window = options["window"]
     setup = set_up(unpack_cube(cube), window, None, None, "auto", False, "cloud")
-    return _finest_width(setup, bin_planes(setup, whole_window=window is not None))
+    return _finest_width(setup, bin_planes(setup, whole_window=window is not None), options)
 
 
-def _finest_width(setup: LineSetup, bands: Bands) -> u.Quantity:
+def _finest_width(setup: LineSetup, bands: Bands, options: dict[str, Any]) -> u.Quantity:
     maps = (
         setup.spectra.grid.to_map(image, name="Band", unit=u.one, cmap="gray", provenance={}) for image in bands.images
     )
-    return min(map(natural_min_width, maps))
+    return min(natural_min_width(smap, options) for smap in maps)
 
 
 def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float, str]:

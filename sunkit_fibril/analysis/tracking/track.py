@@ -16,9 +16,9 @@ from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
 from sunkit_fibril.analysis.tracking.tables import CATALOG_COLUMNS, Motions, frame_table, track_table
 from sunkit_fibril.fibrils.editing.extraction import working_pixel
-from sunkit_fibril.fibrils.preprocess import FRAMES_FOR_SCALE, natural_min_width
+from sunkit_fibril.fibrils.preprocess import FRAMES_FOR_SCALE
 from sunkit_fibril.fibrils.result import FibrilTracing
-from sunkit_fibril.fibrils.trace import trace_fibrils
+from sunkit_fibril.fibrils.trace import natural_min_width, trace_fibrils
 from sunkit_fibril.fibrils.working_image import MIN_WIDTH_PIXELS
 
 _DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.8, 4
@@ -101,7 +101,7 @@ def track_fibrils(
         min_probability=min_probability,
     )
     if options.get("min_width") is None:
-        options["min_width"] = _usual_width(frames)
+        options["min_width"] = _usual_width(frames, options)
     pixel = positive_value(options["min_width"], u.arcsec, "min_width") / MIN_WIDTH_PIXELS
     resolution = max(pixel, *(grid.pixel_size for grid in grids))
 
@@ -137,13 +137,13 @@ def track_fibrils(
     return FibrilTracks(catalog, sighting_rows, frame_rows, grids[0], limits._asdict() | {"corrected": corrected})
 
 
-def _usual_width(frames: Sequence[Any]) -> u.Quantity:
+def _usual_width(frames: Sequence[Any], options: dict[str, Any]) -> u.Quantity:
     """Return the median ``min_width`` of a few frames: that at which they were traced, or would be on their own."""
     chosen = (frames[index] for index in np.unique(np.linspace(0, len(frames) - 1, FRAMES_FOR_SCALE).astype(int)))
     widths = [
         MIN_WIDTH_PIXELS * working_pixel(frame) * u.arcsec
         if isinstance(frame, FibrilTracing)
-        else natural_min_width(frame)
+        else natural_min_width(frame, options)
         for frame in chosen
     ]
     return np.median(u.Quantity(widths))

@@ -42,6 +42,8 @@ class Style(NamedTuple):
     taper: float = 0.2
     #: The share of the fibrils that are interrupted somewhere.
     broken: float = 0.1
+    #: The clear stretch beyond each end, as a share of the one after which no other fibril seems to continue it.
+    end_gap: float = 1.0
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
@@ -65,7 +67,7 @@ def grow_layer(field: Positions, shape: tuple[int, int], style: Style, rng: Gene
     allowed = rng.random(trials) < np.abs(
         field[tuple((np.array([origins.imag, origins.real]) / FIELD_CELL).astype(int))]
     )
-    points, sizes = _streamlines(field, shape, origins, length * allowed, width, turns, style.gap)
+    points, sizes = _streamlines(field, shape, origins, length * allowed, width, turns, style.gap, style.end_gap)
     kept = sizes > 0
     return _vary(points, sizes[kept], width[kept], depth[kept], style, rng)
 
@@ -101,14 +103,15 @@ def _streamlines(
     widths: Floats,
     turns: Floats,
     gap: float,
+    end_gap: float,
 ) -> tuple[Positions, NDArray[np.intp]]:
     """Follow the field both ways from each origin until another fibril is too near. Returns the points and sizes."""
     taken = np.zeros(shape, np.bool_)
     points = np.empty(int(lengths.sum()) + len(lengths), np.complex128)
     sizes, count = np.zeros(len(origins), np.intp), 0
     for fibril, origin in enumerate(origins):
-        # The line runs on past both ends, so that no other fibril seems to continue it.
-        spare = int(4 + 1.2 * widths[fibril])
+        # The line runs on past both ends, to keep that stretch clear.
+        spare = int(end_gap * (4 + 1.2 * widths[fibril]))
         half, clear = int(lengths[fibril] / 2) + spare, gap * widths[fibril]
         line, ends = np.empty(2 * half + 1, np.complex128), [half, half]
         for side, sign in enumerate((-1, 1)):
@@ -123,7 +126,7 @@ def _streamlines(
                 line[half + sign * step], ends[side] = point, half + sign * step
                 point, last = point + sign * heading, heading
         size = ends[1] - ends[0] + 1 - 2 * spare
-        if size >= max(12, 3.5 * widths[fibril], lengths[fibril] / 4):
+        if size >= max(10, 3.5 * widths[fibril], lengths[fibril] / 4):
             points[count : count + size] = line[ends[0] + spare : ends[1] + 1 - spare]
             sizes[fibril], count = size, count + size
             for index in range(ends[0] + spare // 2, ends[1] - spare // 2):

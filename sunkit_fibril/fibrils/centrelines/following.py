@@ -1,4 +1,4 @@
-"""Follow each fibril from end to end through the network's cells, in position, direction and width."""
+"""Follow the unbroken trails of fibrils through the network's cells, in position, direction and width."""
 
 import cmath
 
@@ -21,30 +21,28 @@ from sunkit_fibril.fibrils.network.views import (
     Evidence,
 )
 
-# What `_read` returns, after the network's own outputs.
-_TAKEN = VARIANCE + 1
 # The FWHM in a level's own pixels over which it takes over from the finer level, and hands over to the coarser.
 _RISING, _FALLING = np.log([2.9, 4.5]), np.log([11.0, 17.0])
 # A fibril starts from a cell of this probability. The surest go first, and among those the strongest and broadest.
-_SEED, _STRONG_FIRST, _BROAD_FIRST = 0.5, 2.0, 0.3
-# A step adds to the evidence if the probability is above this; where a fibril that is already traced lies in the way,
-# the share _CROSSING_DISCOUNT of that is waived.
-_BREAK_EVEN, _CROSSING_DISCOUNT = 0.4, 0.8
-# The gap that ends a walk, in pixels or, for a broad fibril, in sevenths of its width; and what passing an end costs.
-_LONGEST_GAP, _END_COST = 6.0, 0.6
+_SEED, _STRONG_FIRST, _BROAD_FIRST = 0.8, 2.0, 0.3
+# A trail ends below this probability. Whether its fibril goes on is for the continuity network to say.
+_FAINTEST = 0.62
 # The share of each measured correction that a step takes up.
-_POSITION_GAIN, _ANGLE_GAIN, _CURVATURE_GAIN, _WIDTH_GAIN = 0.5, 0.48, 0.1, 0.12
+_POSITION_GAIN, _ANGLE_GAIN, _CURVATURE_GAIN, _WIDTH_GAIN = 0.7, 0.62, 0.05, 0.3
 # A cell counts half if it is this far off in position (pixels), in angle (radians) or in the logarithm of the width.
-_MISS, _TURN, _WIDTH_CHANGE = 1.4, 0.23, 0.6
+_MISS, _TURN, _WIDTH_CHANGE = 2.0, 0.35, 0.6
 # Within these, a cell describes a fibril that is already traced.
 _SAME_PLACE, _SAME_ANGLE, _SAME_WIDTH = 1.5, 0.3, 0.75
 # The most steps each way from a seed, which take a thin fibril across the largest full disk.
 _LONGEST = 4000
+# A point of a trail has the network's outputs, and then x and y.
+_COLUMNS = VARIANCE + 3
 # The fields of a trail, and the network's output that each holds. The angle is on the working grid, in radians.
 _FIELDS = {
     "presence": PRESENCE,
     "variance": VARIANCE,
     "angle": ANGLE,
+    "end": END,
     "log_angle_error": ANGLE_ERROR,
     "log_width": WIDTH,
     "log_contrast": STRENGTH,
@@ -81,9 +79,9 @@ def follow_fibrils(evidence: Evidence, valid: NDArray[np.bool_]) -> Curves:
     headings, widths = along * np.exp(1j * outputs[:, ANGLE]), outputs[:, WIDTH] + np.log(size)
 
     taken, sizes = np.zeros(len(cells), bool), np.zeros(len(seeds), np.intp)
-    parts, done = [np.empty((0, _TAKEN + 3))], 0
+    parts, done = [np.empty((0, _COLUMNS))], 0
     while done < len(seeds):
-        rows, trails = np.empty((16 * _LONGEST, _TAKEN + 3)), np.empty((2, _LONGEST, _TAKEN + 3))
+        rows, trails = np.empty((16 * _LONGEST, _COLUMNS)), np.empty((2, _LONGEST, _COLUMNS))
         rest = (values[done:] for values in (slots, points, headings, widths, sizes))
         count, used = _follow_seeds(evidence, valid, taken, trails, rows, *rest)
         parts.append(rows[:used])
@@ -121,7 +119,7 @@ def _follow_seeds(
         back = _walk(evidence, valid, taken, points[index], -headings[index], widths[index], trails[0]) - 1
         size = back + _walk(evidence, valid, taken, points[index], headings[index], widths[index], trails[1])
         taken[seeds[index]] = True
-        if size < 5:
+        if size < 4:
             continue
         for step in range(size):
             for output in range(rows.shape[1]):
@@ -141,42 +139,26 @@ def _walk(
     width: float,
     trail: NDArray,
 ) -> int:
-    """
-    Fill in the ``trail`` one way from a point, and return the number of points up to the fibril's end.
-
-    The walk goes on through gaps and crossings, and ends where the summed evidence was greatest.
-    """
-    score, best, end, curvature, turned = 0.0, -np.inf, 0, 0.0, 0.0
+    """Fill in the ``trail`` one way from a point, and return its number of points."""
+    curvature = turned = 0.0
     for index in range(len(trail)):
-        outputs, scale = trail[index], max(np.exp(width) / 7, 1.0)
+        outputs, step = trail[index], 2 * max(np.exp(width) / 7, 1.0)
         _read(evidence, taken, point, heading, width, outputs)
         measured = point + 1j * heading * outputs[OFFSET]
         outputs[-2], outputs[-1] = measured.real, measured.imag
         row, column = round(measured.imag), round(measured.real)
-        if not (0 <= row < valid.shape[0] and 0 <= column < valid.shape[1] and valid[row, column]):
-            outputs[PRESENCE] = outputs[VARIANCE] = 0
-        presence, step = outputs[PRESENCE], 2 * scale
-        score += 2 * (presence - _BREAK_EVEN * (1 - _CROSSING_DISCOUNT * outputs[_TAKEN]))
-        if score > best:
-            best, end = score, index + 1
-        elif score < best - _LONGEST_GAP * _BREAK_EVEN:
-            break
-        if index > 2:
-            score -= _END_COST * max(outputs[END] - 0.2, 0)
-        trust = presence**2 / (presence**2 + 0.1)
-        curvature = curvature * (0.9 + 0.08 * trust) + _CURVATURE_GAIN * trust * outputs[ANGLE] / step * (index > 0)
-        turn = _ANGLE_GAIN * trust * outputs[ANGLE]
-        point += _POSITION_GAIN * trust * (measured - point) + step * heading * np.exp(
-            1j * (turn + curvature * step / 2)
-        )
+        inside = 0 <= row < valid.shape[0] and 0 <= column < valid.shape[1] and valid[row, column]
+        # A ring must end somewhere.
+        if not inside or outputs[PRESENCE] < _FAINTEST or abs(turned) > 1.5 * np.pi:
+            return index
+        curvature = 0.97 * curvature + _CURVATURE_GAIN * outputs[ANGLE] / step * (index > 0)
+        turn = _ANGLE_GAIN * outputs[ANGLE]
+        point += _POSITION_GAIN * (measured - point) + step * heading * np.exp(1j * (turn + curvature * step / 2))
         heading *= np.exp(1j * (turn + curvature * step))
-        width += _WIDTH_GAIN * trust * (outputs[WIDTH] - width)
+        width += _WIDTH_GAIN * (outputs[WIDTH] - width)
         turned += turn + curvature * step
         outputs[ANGLE] = cmath.phase(heading * np.exp(1j * (outputs[ANGLE] - turn - curvature * step)))
-        # A ring must end somewhere.
-        if abs(turned) > 1.5 * np.pi:
-            break
-    return end
+    return len(trail)
 
 
 @kernel_part
@@ -199,18 +181,18 @@ def _read(
     """
     Average into ``outputs`` the cells that describe a fibril of this position, direction and logarithmic width.
 
-    Its offset and angle are to the left of those given. Cells of other fibrils count only as `_TAKEN`.
+    Its offset and angle are to the left of those given. Cells that other trails have taken do not count.
     """
     for output in range(len(outputs)):
         outputs[output] = 0
     views = total = 0.0
     for view in range(len(evidence.sizes)):
         size, relative = evidence.sizes[view], heading * evidence.alongs[view].conjugate()
-        if abs(relative.real) < 0.89:
+        if abs(relative.real) < 0.87:
             continue
         slope = relative.imag / relative.real
         angle = np.arctan(slope)
-        share = _level_weight(width, size, size == evidence.sizes[-1]) * min((0.46 - abs(angle)) / 0.28, 1.0)
+        share = _level_weight(width, size, size == evidence.sizes[-1]) * min((0.51 - abs(angle)) / 0.17, 1.0)
         if share <= 0:
             continue
         local, own = (point - evidence.origins[view]) * evidence.alongs[view].conjugate() / size, width - np.log(size)
@@ -221,17 +203,16 @@ def _read(
             if not 0 <= column < evidence.columns[view]:
                 continue
             height = local.imag + slope * (column * CELL_COLUMNS - local.real)
-            free = other = 0.0
+            free = 0.0
             first, last = int(np.ceil(height / CELL_ROWS)) - 1, int(np.floor(height / CELL_ROWS)) + 1
             for row in range(max(first, 0), min(last + 1, evidence.rows[view])):
                 index = evidence.slots[evidence.starts[view] + row * evidence.columns[view] + column]
+                if index == 0 or taken[index]:
+                    continue
                 cell = evidence.cells[index]
                 miss, turn = (row * CELL_ROWS + cell[OFFSET] - height) * relative.real, cell[ANGLE] - angle
                 misfit = (miss / tolerance) ** 2 + (turn / _TURN) ** 2 + ((cell[WIDTH] - own) / _WIDTH_CHANGE) ** 2
                 match = cell[PRESENCE] / (1 + misfit * misfit)
-                if taken[index]:
-                    other = max(other, match)
-                    continue
                 free = max(free, match)
                 cell_weight = weight * match * match * (1.05 - abs(row - height / CELL_ROWS))
                 total += cell_weight
@@ -241,12 +222,10 @@ def _read(
                 for output in (STRENGTH, END, ANGLE_ERROR, VARIANCE):
                     outputs[output] += cell_weight * cell[output]
             outputs[PRESENCE] += weight * free
-            outputs[_TAKEN] += weight * max(other - free, 0.0)
     for output in (OFFSET, ANGLE, WIDTH, STRENGTH, END, ANGLE_ERROR, VARIANCE):
         outputs[output] /= total + 1e-12
     outputs[PRESENCE] /= views + 1e-12
     outputs[VARIANCE] = min(outputs[VARIANCE], outputs[PRESENCE] * (1 - outputs[PRESENCE]))
-    outputs[_TAKEN] /= views + 1e-12
     outputs[WIDTH] += width
 
 

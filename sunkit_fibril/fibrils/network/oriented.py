@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sunkit_fibril.fibrils.centrelines.angle_error import DEFAULT_POWERS
-from sunkit_fibril.fibrils.centrelines.confidence import UNCALIBRATED
+from sunkit_fibril.fibrils.centrelines.confidence import TERMS
+from sunkit_fibril.fibrils.network.continuity import ContinuityNetwork
 from sunkit_fibril.fibrils.network.views import CELL_COLUMNS, CELL_ROWS, END, OUTPUTS, PRESENCE
 
 # The usual value of each output, and roughly its spread, so that the head's weights are all of one size.
@@ -34,8 +35,10 @@ class OrientedNetwork(nn.Module):
     stride = 4
     #: Times standard normal numbers, this gives the departure of a sample of the readings' weights from their mean.
     posterior: Tensor
-    #: The coefficients that turn the features of a fibril into the logit of its confidence.
+    #: The coefficients of the logit of a fibril's confidence: a row for resolved fields, and one for full disks.
     calibration: Tensor
+    #: The error that the two tips add to a fibril's length, in steps of half its width.
+    tip_error: Tensor
     #: Those that turn `angle_error_terms` into the logarithm of the error of a direction.
     angle_error_powers: Tensor
     lines: Tensor
@@ -59,10 +62,13 @@ class OrientedNetwork(nn.Module):
         self.readings = nn.ParameterList(torch.zeros(size) for size in (fine, middle, coarse, middle))
         features = 2 * fine + 2 * middle + coarse
         self.register_buffer("posterior", torch.zeros(features, features))
-        self.register_buffer("calibration", torch.tensor(UNCALIBRATED))
+        self.register_buffer("calibration", torch.zeros(2, TERMS))
+        self.register_buffer("tip_error", torch.ones(()))
         self.register_buffer("angle_error_powers", torch.tensor(DEFAULT_POWERS))
         for layer in (self.stem, *self.downs):
             nn.init.kaiming_normal_(layer.weight)
+        # It learns by itself, once the trails are known.
+        self.continuity = ContinuityNetwork().requires_grad_(False)
 
     def stages(self, cells: Tensor) -> list[Tensor]:
         """Return the features of the five stages for ``cells``. All have axes (view, row, column, channel)."""

@@ -68,6 +68,9 @@ def read_model(path: str | os.PathLike[str] | None) -> StoredModel:
         description["architecture"] = "fibrilnet"
     if version < 3 and description["architecture"] == "default":
         tensors[_NETWORK + "angle_error_powers"] = torch.tensor(DEFAULT_POWERS)
+        # The old confidence was for curves that no continuity network had judged.
+        description["former_calibration"] = tensors[_NETWORK + "calibration"].tolist()
+        tensors |= {_NETWORK + name: value for name, value in shipped_continuity().items()}
     network = build_network(description["architecture"], description["width"])
     names = [name for name in tensors if name.startswith(_NETWORK)]
     try:
@@ -75,6 +78,12 @@ def read_model(path: str | os.PathLike[str] | None) -> StoredModel:
     except RuntimeError:
         raise ValueError(f"{damaged} (they do not fit its architecture). {remedy}") from None
     return StoredModel(network, description, tensors)
+
+
+def shipped_continuity() -> dict[str, torch.Tensor]:
+    """Return the shipped continuity network and what is fitted to it, which serve with any default network."""
+    tensors = read_model(None).network.state_dict()
+    return {name: tensors[name] for name in tensors if name.startswith(("continuity.", "calibration", "tip_error"))}
 
 
 def load_network(path: str | os.PathLike[str] | None, device: torch.device) -> tuple[Network, str]:

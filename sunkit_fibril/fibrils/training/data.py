@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,6 +25,7 @@ from sunkit_fibril.fibrils.preprocess import Prepared, prepare_map
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.threshold import threshold_skeleton
 from sunkit_fibril.fibrils.training.truth import Frame, labelled_truth
+from sunkit_fibril.fibrils.working_image import MIN_WIDTH_PIXELS, SCALE_TOLERANCE
 from sunkit_fibril.io.images import read_map
 from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
 
@@ -98,7 +100,11 @@ def _files_by_name(folder: Path) -> dict[str, Path]:
 
 
 def make_frames(
-    images: Sequence[GenericMap | FibrilTracing], labels: Sequence[Label] | None, polarity: str
+    images: Sequence[GenericMap | FibrilTracing],
+    labels: Sequence[Label] | None,
+    polarity: str,
+    *,
+    like_labels: bool = False,
 ) -> list[Frame]:
     """Prepare each image with its fibrils. A tracing brings its own, and the threshold tracer labels a bare image."""
     if not len(images):
@@ -110,14 +116,19 @@ def make_frames(
         smap, own = (item.image, item) if isinstance(item, FibrilTracing) else (item, None)
         label = own if labels is None else labels[index]
         width = label.min_width if isinstance(label, FibrilTracing) and np.isfinite(label.min_width) else None
-        prepared = prepare_map(smap, polarity=polarity, min_width=width, keep_spoiled=True, name=f"images[{index}]")
+        prepare = partial(prepare_map, smap, polarity=polarity, keep_spoiled=True, name=f"images[{index}]")
+        prepared = traced = prepare(like_labels=True) if like_labels else prepare(min_width=width)
+        # Enlarging would break lines of pixels, so that is left until each scene is cut.
+        if traced.working_pixel < (pixel := traced.image.grid.pixel_size) / SCALE_TOLERANCE:
+            prepared = prepare(min_width=MIN_WIDTH_PIXELS * pixel * u.arcsec)
         if label is None:
-            frames.append(frame_from_lines(prepared, threshold_skeleton(prepared.working.contrast), complete=False))
+            frame = frame_from_lines(prepared, threshold_skeleton(prepared.working.contrast), complete=False)
         elif isinstance(label, FibrilTracing):
-            frames.append(_frame_from_tracing(prepared, label, index))
+            frame = _frame_from_tracing(prepared, label, index)
         else:
             lines, dashed = _centre_lines(label, prepared, index)
-            frames.append(frame_from_lines(prepared, lines, complete=not dashed))
+            frame = frame_from_lines(prepared, lines, complete=not dashed)
+        frames.append(frame._replace(zoom=traced.working_pixel / prepared.working_pixel))
     if not any(frame.centre_lines.any() for frame in frames):
         raise ValueError("No label marks any fibril, so there is nothing to learn; check the images and labels.")
     return frames

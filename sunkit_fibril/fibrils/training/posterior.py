@@ -37,7 +37,7 @@ def fit_posterior(network: OrientedNetwork, frames: Sequence[Frame], seed: int, 
     usual, unusual = torch.zeros((2, *network.posterior.shape), dtype=torch.float64)
     disagreement, total = 0.0, 1e-12
     for step in range(count):
-        cells, targets, _ = (torch.from_numpy(array).to(device) for array in batches(step))
+        cells, targets, *_ = (torch.from_numpy(array).to(device) for array in batches(step))
         stages = network.stages(cells)
         logits = network.describe(stages)[..., PRESENCE]
         mirrored = network(cells.flip(1).roll(cells.shape[-1] // 2, -1)).flip(1)[..., PRESENCE]

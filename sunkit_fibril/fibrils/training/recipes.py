@@ -54,8 +54,8 @@ class ConvolutionMuon(torch.optim.Optimizer):
 
 
 def _muon_and_adam(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
-    kernels = [weight for weight in network.parameters() if weight.ndim == 4]
-    others = [weight for weight in network.parameters() if weight.ndim != 4]
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    kernels, others = [each for each in weights if each.ndim == 4], [each for each in weights if each.ndim != 4]
     return [ConvolutionMuon(kernels, rate), torch.optim.Adam(others, rate / 5)]
 
 

@@ -17,7 +17,6 @@ from sunkit_fibril.fibrils.training.truth import Frame, Scene, doubtful_valleys,
 from sunkit_fibril.fibrils.working_image import resize_mask, resize_valid
 
 SHAPE = (304, 304)
-_REAL_SHARE = 0.4
 
 
 class Drawing(NamedTuple):
@@ -29,27 +28,23 @@ class Drawing(NamedTuple):
     certainty: float = 1.0
 
 
-def random_scene(frames: Sequence[Frame], rng: Generator, *, hard: bool = False) -> Scene:
-    """
-    Return a scene of a random kind. Full disks and resolved fields, if there are both, are drawn equally often.
-
-    The ``hard`` scenes are those on which a trained network errs most: clouds of noise, and full disks.
-    """
-    if rng.random() < _REAL_SHARE:
-        coarse = rng.random() < 0.5 or hard
-        group = [frame for frame in frames if frame.coarse == coarse] or frames
+def random_scene(frames: Sequence[Frame], rng: Generator, real_share: float = 0.45) -> Scene:
+    """Return a scene of a random kind. Real frames are resolved fields, full disks, or images that hold no fibril."""
+    if rng.random() < real_share:
+        kind = rng.choice(3, p=[0.5, 0.3, 0.2])
+        group = [frame for frame in frames if (int(frame.coarse) if len(frame.truth) else 2) == kind] or frames
         if scene := _planted(group[int(rng.integers(len(group)))], rng):
             return scene
-    image, valid, sky = simulated_image(rng, hard=hard)
+    image, valid, sky = simulated_image(rng)
     contrast = local_contrast(image, valid, intensity_step(sample_of(image, valid)))
     doubt = doubtful_valleys(contrast) if sky.certainty < 1 else None
     return Scene(image, contrast, valid, seen_in(sky.truth, contrast), doubt, sky.certainty)
 
 
-def simulated_image(rng: Generator, *, hard: bool = False) -> tuple[Plane, NDArray[np.bool_], Drawing]:
+def simulated_image(rng: Generator) -> tuple[Plane, NDArray[np.bool_], Drawing]:
     """Return a sky of a random kind as a random telescope would see it, its valid pixels, and the sky itself."""
-    kinds = (_crowded, _canopy, _scattered, _photosphere, _empty)
-    sky = _clouds(rng) if hard else kinds[rng.choice(len(kinds), p=[0.2, 0.23, 0.22, 0.19, 0.16])](rng)
+    kinds = (_crowded, _canopy, _plage, _scattered, _photosphere, _empty, _clouds)
+    sky = kinds[rng.choice(len(kinds), p=[0.17, 0.18, 0.2, 0.18, 0.11, 0.08, 0.08])](rng)
     return *_spoil(sky.image, rng), sky
 
 
@@ -109,7 +104,8 @@ def _style(rng: Generator, width: tuple[float, float], depth: tuple[float, float
         bend=rng.uniform(0, 0.6) ** 2,
         ripple=rng.uniform(0.02, 0.3),
         taper=rng.uniform(0, 0.4) * (rng.random() < 0.65),
-        broken=rng.uniform(0, 0.25),
+        broken=rng.uniform(0, 0.15),
+        end_gap=rng.uniform(0.4, 1),
     )
 
 
@@ -143,6 +139,31 @@ def _canopy(rng: Generator) -> Drawing:
     return Drawing(_seen(image, rng, depth * log_uniform(rng, 0.008, 0.25)), truth)
 
 
+def _packed(rng: Generator, depth: float, cover: float, shape: tuple[int, int] = SHAPE) -> Curves:
+    """Return short fibrils that lie side by side and end to end, at times with long ones among them."""
+    finest, longest = log_uniform(rng, 1.6, 4), log_uniform(rng, 6, 11) if rng.random() < 0.75 else 25
+    depths = (depth / log_uniform(rng, 1.3, 3), depth)
+    style = _style(rng, (finest, finest * log_uniform(rng, 1.4, 3.5)), depths, log_uniform(rng, 1.5, 12))
+    style = style._replace(aspect=(4, longest), gap=rng.uniform(0.42, 0.75), scatter=rng.uniform(0.03, 0.22), broken=0)
+    style = style._replace(bend=style.bend / 2, taper=style.taper * 1.5, end_gap=rng.uniform(0.2, 0.7))
+    return grow_layer(_patchy(_field(rng, shape), rng, cover), shape, style, rng)
+
+
+def _plage(rng: Generator) -> Drawing:
+    """Draw short, packed fibrils, which may overlap like shingles, or lie under a few long ones."""
+    depth = log_uniform(rng, 0.15, 0.7)
+    layers = [_packed(rng, depth, 0.999)]
+    if rng.random() < 0.3:
+        headings = combed_field(SHAPE, rng, 80, 0.15)
+        turn = np.exp(1j * np.angle(np.sum(layers[0].tangents() ** 2) + 1e-9) / 2) / headings.mean()
+        style = _style(rng, (2.5, 8), (depth / 2, depth), log_uniform(rng, 0.2, 1))._replace(aspect=(4, 10), taper=0.6)
+        layers.append(grow_layer(headings * turn / abs(turn), SHAPE, style, rng))
+    if rng.random() < 0.3:
+        layers.append(_lone_fibrils(rng, depth * log_uniform(rng, 0.8, 1.6)))
+    image, truth = _absorb(_ground(rng, depth * log_uniform(rng, 0.03, 0.3)), layers, rng)
+    return Drawing(_seen(image, rng, depth * log_uniform(rng, 0.008, 0.15)), truth)
+
+
 def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> Curves:
     """Return lines, arcs and hooks at all angles."""
     finest = log_uniform(rng, 2.2, 6) if rng.random() < 0.78 else log_uniform(rng, 8, 28)
@@ -152,12 +173,22 @@ def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) 
     return grow_layer(combed_field(shape, rng, 60, rng.uniform(0, 0.5)), shape, style, rng)
 
 
+def _kinked(layer: Curves, rng: Generator) -> Curves:
+    """Break some long fibrils into two that meet at an angle, as at a shared footpoint."""
+    middles = (layer.starts[:-1] + layer.starts[1:]) // 2
+    broken = (rng.random(len(layer)) < 0.5) & (layer.lengths > 12 * layer.mean(layer["width"]))
+    turn = np.exp(1j * broken * rng.uniform(0.5, 1.4, len(layer)) * rng.choice([-1, 1], len(layer)))[layer.owners]
+    corner, beyond = layer.points[middles][layer.owners], np.arange(len(layer.points)) >= middles[layer.owners]
+    points = np.where(beyond, corner + turn * (layer.points - corner), layer.points)
+    return Curves(points, np.union1d(layer.starts, middles[broken]), layer.fields)
+
+
 def _filaments(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) -> tuple[Curves, Curves]:
     """Return the smooth spines of some filaments, and their ragged bodies."""
-    style = Style((3, 15), (6, 40), (depth * 0.7, depth * 1.5), 0.1, 2, 2, 0.5, rng.uniform(0.2, 0.55), 0.3, 0.5)
+    style = Style((3, 16), (5, 35), (depth * 0.7, depth * 1.5), 0.12, 2, 2, 0.9, rng.uniform(0.2, 0.55), 0.3, 0.4)
     spine = grow_layer(combed_field(shape, rng, 25, rng.uniform(0.1, 0.5)), shape, style, rng)
     noise = rng.normal(size=(3, len(spine.points)))
-    aside, swell, clump = ndimage.gaussian_filter1d(noise, 4) * 3.8 * rng.uniform(0.3, 1) if noise.size else noise
+    aside, swell, clump = ndimage.gaussian_filter1d(noise, 4) * 3.8 * rng.uniform(0.3, 1.4) if noise.size else noise
     points = spine.points + 0.13j * spine.tangents() * spine["width"] * ndimage.gaussian_filter1d(aside, 2)
     body = spine.with_fields(width=spine["width"] * np.exp(0.25 * swell), depth=spine["depth"] * np.exp(0.4 * clump))
     return spine, body.with_points(points)
@@ -168,11 +199,12 @@ def _scattered(rng: Generator) -> Drawing:
     depth = log_uniform(rng, 0.05, 0.8)
     clutter = depth / (log_uniform(rng, 1.6, 10) if rng.random() < 0.6 else log_uniform(rng, 10, 2000))
     ground = _ground(rng, clutter) if rng.random() < 0.85 else np.ones(SHAPE, np.float32)
-    if rng.random() < 0.2:
+    if rng.random() < 0.3:
         spine, body = _filaments(rng, depth)
         image, truth = _absorb(ground, [body], rng)[0], truth_of(spine)
     else:
-        image, truth = _absorb(ground, [_lone_fibrils(rng, depth)], rng)
+        layer = _lone_fibrils(rng, depth)
+        image, truth = _absorb(ground, [_kinked(layer, rng) if rng.random() < 0.4 else layer], rng)
     return Drawing(_seen(image, rng, clutter * log_uniform(rng, 0.05, 1)), truth)
 
 
@@ -252,14 +284,16 @@ def _spoil(image: Plane, rng: Generator) -> tuple[Plane, NDArray[np.bool_]]:
 
 def _planted(frame: Frame, rng: Generator) -> Scene | None:
     """Return a part of a real image on other pixels, under more noise, and often with fibrils laid over it."""
-    zoom = (1.0, log_uniform(rng, 0.7, 1.8), log_uniform(rng, 1.8, 4))[rng.choice(3, p=[0.66, 0.17, 0.17])]
-    size = np.minimum(np.round(np.array(SHAPE) * zoom).astype(int), frame.valid.shape)
+    zoom = (1.0, log_uniform(rng, 0.7, 1.8), log_uniform(rng, 1.8, 4))[rng.choice(3, p=[0.55, 0.25, 0.2])]
+    size = np.minimum(np.round(np.array(SHAPE) * zoom * frame.zoom).astype(int), frame.valid.shape)
     # Labelled fibrils may lie in a small part of a frame, as around the active regions of a full disk.
-    places = np.argwhere(frame.centre_lines[::4, ::4] if rng.random() < 0.3 else frame.valid[::4, ::4]) * 4
+    labelled = rng.random() < 0.3 and len(frame.truth)
+    places = np.argwhere((frame.centre_lines if labelled else frame.valid)[::4, ::4]) * 4
     if not len(places):
         return None
     low, left = np.clip(places[rng.integers(len(places))] - size // 2, 0, frame.valid.shape - size)
-    part, (rows, columns) = np.s_[low : low + size[0], left : left + size[1]], np.maximum(size / zoom, 16).astype(int)
+    part = np.s_[low : low + size[0], left : left + size[1]]
+    rows, columns = np.maximum(size / zoom / frame.zoom, 16).round()
     shape = (int(rows), int(columns))
     image, valid = resize_valid(frame.intensity[part].astype(np.float32), frame.valid[part], shape)
     if valid.mean() < 0.05:
@@ -269,37 +303,51 @@ def _planted(frame: Frame, rng: Generator) -> Scene | None:
     image = np.maximum(image - floor + (top - floor + 1e-6) * log_uniform(rng, 0.2, 4), 1e-3)
     image = np.where(valid, image / np.median(image[valid]), 1).astype(np.float32)
     texture = 1.48 * float(np.median(np.abs(np.log(image / ndimage.uniform_filter(image, 19)))[valid])) + 1e-4
-    if rng.random() < 0.8:
-        layer, drawn = _to_plant(rng, texture, shape, faint=frame.coarse)
+    if rng.random() < (0.65 if len(frame.truth) else 0.3):
+        layer, drawn = _to_plant(rng, texture, shape, coarse=frame.coarse)
         image, truth = _absorb(image, [drawn], rng)[0], join_truths([truth, truth_of(layer)])
-    if rng.random() < 0.15:
+    spots = _sunspots(rng, shape) if frame.coarse and rng.random() < 0.4 else np.zeros(shape, np.float32)
+    image = image * np.exp(-texture * log_uniform(rng, 4, 16) * spots)
+    if rng.random() < (0.6 if zoom > 1.1 else 0.15):
         image = ndimage.gaussian_filter(image, rng.uniform(0.3, 1.1))
-    noise = texture * rng.uniform(0.3, 1.1) * mottling(shape, rng, max(rng.uniform(-0.7, 0.7), 0))
+    noise = texture * rng.uniform(0, 0.8) * mottling(shape, rng, max(rng.uniform(-0.7, 0.7), 0))
     contrast = local_contrast(image, valid, 0)
-    doubt = doubtful_valleys(contrast) * resize_mask(frame.incomplete[part], shape)
+    doubt = doubtful_valleys(contrast) * resize_mask(frame.incomplete[part], shape) * (spots < 0.2)
     truth = seen_in(truth, contrast)
-    if zoom > 1.8:
-        # Binned this much, a real image has no labels left to set against its many shallow valleys.
-        return Scene(image, contrast, valid, truth, doubt, 0.12)
-    return Scene(image, contrast, valid, truth, doubt, 0.0, local_contrast(image + noise, valid, 0))
+    truth = truth.keep_points(truth.at(spots) < 0.4)
+    # Binned this much, a real image has no labels left to set against its many shallow valleys.
+    certainty = 0.08 if zoom > 1.8 else 0.0
+    return Scene(image, contrast, valid, truth, doubt, certainty, local_contrast(image + noise, valid, 0))
 
 
-def _to_plant(rng: Generator, texture: float, shape: tuple[int, int], *, faint: bool) -> tuple[Curves, Curves]:
+def _sunspots(rng: Generator, shape: tuple[int, int]) -> Plane:
+    """Return the optical depth, up to about 1, of a few groups of umbrae with their penumbrae."""
+    y, x = np.indices(shape, np.float32)
+    places, depth = x + 1j * y + 1.2 * mottling(shape, rng, 4), np.zeros(shape, np.float32)
+    for _ in range(rng.integers(2, 6)):
+        centre, radius = complex(*rng.uniform(0, shape[::-1])), log_uniform(rng, 2.5, 14)
+        for _ in range(rng.integers(1, 4)):
+            turned = (places - centre) * np.exp(1j * rng.uniform(0, np.pi)) / radius
+            distance = np.hypot(turned.real, turned.imag * rng.uniform(1, 1.7))
+            spot = 0.75 * special.expit(6 - 6 * distance) + 0.25 * special.expit(8 - 4 * distance)
+            depth = np.maximum(depth, spot.astype(np.float32))
+            centre, radius = centre + 2.5 * radius * complex(*rng.normal(size=2)), radius * rng.uniform(0.5, 1)
+    return depth
+
+
+def _to_plant(rng: Generator, texture: float, shape: tuple[int, int], *, coarse: bool) -> tuple[Curves, Curves]:
     """Return fibrils for an image of this ``texture``, as they are labelled and as they are drawn."""
     choice = rng.random()
-    if choice < 0.17:
-        return _filaments(rng, texture * log_uniform(rng, 2, 10), shape)
-    if faint and choice < 0.27:
+    if choice < (0.45 if coarse else 0.15):
+        return _filaments(rng, texture * log_uniform(rng, 2.5, 14), shape)
+    if coarse and choice < 0.7:
         depth = texture * log_uniform(rng, 1.5, 3.5)
         style = Style((2.5, 5), (5, 13), (depth * 0.7, depth * 1.3), rng.uniform(0.5, 2), 0.7, 0.12, 0.2, 0.25, 0.35)
         layer = grow_layer(_patchy(_field(rng, shape), rng, rng.uniform(0.1, 0.5)), shape, style, rng)
-    elif faint and choice < 0.9:
-        depth = texture * log_uniform(rng, 1.2, 2.6)
-        style = _style(rng, (3, 6), (depth * 0.85, depth * 1.2), 0.13)
-        style = style._replace(aspect=(10, 30), gap=2, scatter=2, taper=style.taper / 2, bend=style.bend / 2)
-        layer = grow_layer(combed_field(shape, rng, 100, rng.uniform(0, 0.3)), shape, style, rng)
+    elif not coarse and choice < 0.27:
+        layer = _packed(rng, texture * log_uniform(rng, 4, 9), rng.uniform(0.2, 0.6), shape)
     else:
         depth = texture * log_uniform(rng, 2.5, 7)
-        style = _style(rng, (2.3, 16), (depth * 0.8, depth * 1.2), rng.uniform(0.08, 0.3))._replace(aspect=(7, 60))
+        style = _style(rng, (2.5, 20), (depth * 0.8, depth * 1.2), rng.uniform(0.08, 0.3))._replace(aspect=(7, 60))
         layer = grow_layer(_field(rng, shape), shape, style._replace(gap=1), rng)
     return layer, layer

@@ -1,10 +1,13 @@
 """
 Remake the shipped weights: ``python -m sunkit_fibril.fibrils.training.shipped DATA OUTPUT``.
 
-``DATA`` holds ``gst/train``, ``gong_clear`` and ``headers/gong.header``, as the model card describes.
+``DATA`` holds ``gst/train``, ``gong_clear``, ``headers/gong.header``, ``crisp`` and ``bbso_2015``, as the model card
+describes.
 """
 
 import argparse
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import astropy.units as u
@@ -13,19 +16,38 @@ import sunpy.map
 from astropy.io import fits
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
+from scipy import fft, ndimage
+from scipy.spatial import KDTree
+from skimage.filters import window
 
+from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.disk.surface import radial_distance
-from sunkit_fibril.fibrils.network.building import build_network, choose_device, on_device
-from sunkit_fibril.fibrils.preprocess import prepare_map
+from sunkit_fibril._world.grid import Floats
+from sunkit_fibril.fibrils.centrelines.confidence import confidence
+from sunkit_fibril.fibrils.curves.resampling import resample
+from sunkit_fibril.fibrils.network.building import choose_device, on_device
+from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
+from sunkit_fibril.fibrils.network.weights import StoredModel, shipped_continuity, write_model
+from sunkit_fibril.fibrils.network.whole_fibrils import candidates, follow
+from sunkit_fibril.fibrils.preprocess import Prepared, prepare_map
 from sunkit_fibril.fibrils.threshold import threshold_skeleton
+from sunkit_fibril.fibrils.training.calibration import calibrate, fit_confidence, judge_scene
+from sunkit_fibril.fibrils.training.continuity import teach_continuity
 from sunkit_fibril.fibrils.training.data import frame_from_lines, make_frames, read_training_folder
+from sunkit_fibril.fibrils.training.loop import TrainingRun
 from sunkit_fibril.fibrils.training.recipes import RECIPES
-from sunkit_fibril.fibrils.training.train import train_on_frames
-from sunkit_fibril.fibrils.training.truth import Frame
+from sunkit_fibril.fibrils.training.scenes import SHAPE, random_scene
+from sunkit_fibril.fibrils.training.truth import Frame, join_truths
+from sunkit_fibril.fibrils.training.twins import random_twins
 from sunkit_fibril.io.atomic import check_writable
+from sunkit_fibril.io.images import read_map
 
-_STEPS = 16_000
+_STEPS = 25_500
+# The days whose two BBSO frames calibrate the confidence on full disks. The later days are left for the benchmarks.
+_BBSO_DAYS = ("20150801", "20150802")
+# Hours later, a fibril lies within so many pixels and radians of where the solar rotation takes it.
+_DRIFT, _TURN = 10, np.radians(30)
+_GONG_PIXEL = 1.05
 #: The GST frames that the benchmarks use, by their place in time. Two on each side are not trained on either.
 HELD_OUT = range(10, 221, 40)
 # The first frames closely follow the paper's test image, and frame 205737 is a failed speckle reconstruction.
@@ -33,14 +55,14 @@ _FIRST_FRAME, _FAILED_FRAME = 4, "205737"
 
 
 def gst_frames(folder: Path) -> list[Frame]:
-    """Return every second of the GST frames that may be trained on."""
+    """Return every third of the GST frames that may be trained on."""
     images, labels = read_training_folder(folder, scale=0.1 * u.arcsec / u.pix)
     if labels is None:
         raise FileNotFoundError(f"There is no folder of labels in {str(folder)!r}.")
     files = sorted((folder / "image").iterdir())
     chosen = [
         index
-        for index in range(_FIRST_FRAME, len(images), 2)
+        for index in range(_FIRST_FRAME, len(images), 3)
         if all(abs(index - other) > 2 for other in HELD_OUT) and _FAILED_FRAME not in files[index].name
     ]
     return make_frames([images[index] for index in chosen], [labels[index] for index in chosen], "dark")
@@ -49,7 +71,7 @@ def gst_frames(folder: Path) -> list[Frame]:
 def gong_frame(picture: Path, header: Path) -> Frame:
     """Return a GONG disk whose quiet Sun counts as empty, with the plainest fibrils of its active regions marked."""
     pixels = np.array(Image.open(picture).convert("L"), np.float32)[::-1]
-    prepared = prepare_map(sunpy.map.Map(pixels, fits.Header.fromtextfile(header)), polarity="dark")
+    prepared = prepare_map(sunpy.map.Map(pixels, fits.Header.fromtextfile(header)), polarity="dark", like_labels=True)
     working, radius = prepared.working, radial_distance(prepared.image.grid)
     if radius is None:
         raise ValueError(f"The header {str(header)!r} does not say where the disk is.")
@@ -70,10 +92,60 @@ def gong_frame(picture: Path, header: Path) -> Frame:
     return frame._replace(incomplete=(from_plage < 70) | (from_filaments < 25) | (combed & (from_plage < 130)))
 
 
+def empty_frame(image: NDArray[np.floating], valid: NDArray[np.bool_], zoom: float, *, coarse: bool = False) -> Frame:
+    """Return a frame that holds no fibril."""
+    intensity, nowhere = ((image - image[valid].mean()) / image[valid].std()).astype(np.float16), np.zeros_like(valid)
+    return Frame(intensity, intensity, valid, nowhere, join_truths([]), nowhere, coarse, zoom)
+
+
+def granulation_frame(picture: Path) -> Frame:
+    """Return the granulation around a sunspot that fills the middle of a picture."""
+    pixels = np.array(Image.open(picture).convert("F"))
+    smooth = ndimage.gaussian_filter(pixels, 15)
+    return empty_frame(pixels, ndimage.distance_transform_edt(smooth > 0.87 * np.median(smooth)) > 75, 0.87)
+
+
+def scrambled_frame(frame: Frame, rng: np.random.Generator) -> Frame:
+    """Return noise that has the power of the middle of a frame at every scale, and no direction."""
+    middle = frame.intensity[tuple(slice(side // 2 - 256, side // 2 + 256) for side in frame.valid.shape)].astype(float)
+    power = np.abs(fft.fft2((middle - middle.mean()) * window("hann", middle.shape))) ** 2
+    ring = np.round(512 * np.hypot(*np.meshgrid(fft.fftfreq(512), fft.fftfreq(512)))).astype(int)
+    amplitude = np.sqrt(ndimage.mean(power, ring, np.arange(ring.max() + 1)))[ring]
+    noise = fft.ifft2(amplitude * fft.fft2(rng.normal(size=middle.shape))).real
+    return empty_frame(noise, np.ones(noise.shape, bool), frame.zoom, coarse=frame.coarse)
+
+
 def _smooth_along(contrast: NDArray[np.float32], angles: NDArray[np.floating]) -> NDArray[np.float32]:
     y, x = np.indices(contrast.shape, np.float32)
     places = ([y + step * np.sin(angles), x + step * np.cos(angles)] for step in range(-6, 7, 2))
     return 1.9 * np.mean([ndimage.map_coordinates(contrast, place, order=1) for place in places], axis=0)
+
+
+def calibrate_disks(network: OrientedNetwork, folder: Path, frames: Sequence[Frame]) -> None:
+    """Fit the confidence on full disks: to what a frame hours later lists too, and to scenes cut from ``frames``."""
+    rng = np.random.default_rng(0)
+    scenes = [judge_scene(network, random_scene(frames, rng, 1), _GONG_PIXEL) for _ in range(120)]
+    pairs = [[_disk(network, path) for path in sorted(folder.glob(f"bbso_halph_fl_{day}_*"))] for day in _BBSO_DAYS]
+    # What is listed depends on the confidence, so it is first fitted to all the curves, and then once more.
+    for least in (0, 0.5):
+        verdicts = list(scenes)
+        for (prepared, fibrils, terms), (later, others, other_terms) in (*pairs, *(pair[::-1] for pair in pairs)):
+            others = resample(
+                others.select(confidence(other_terms, network.calibration.cpu().numpy()) >= least), step=1
+            )
+            grid, later_grid = prepared.image.grid, later.image.grid
+            x, y = later_grid.to_pixels(grid.carry(grid.to_sky(*fibrils.xy.T), later_grid))
+            moved = fibrils.with_points(np.nan_to_num(x + 1j * y))
+            distance, nearest = KDTree(others.xy).query(moved.xy)
+            turn = np.abs(np.angle((moved.tangents() / others.tangents()[nearest]) ** 2)) / 2
+            verdicts.append((terms, moved.mean(1.0 * ((distance < _DRIFT) & (turn < _TURN))) > 0.4))
+        fit_confidence(network.calibration[1], verdicts)
+
+
+def _disk(network: OrientedNetwork, path: Path) -> tuple[Prepared, Curves, Floats]:
+    prepared = prepare_map(read_map(path, date=datetime.strptime(path.stem[-15:], "%Y%m%d_%H%M%S")), polarity="dark")
+    fibrils, terms = candidates(network, prepared)
+    return prepared, fibrils.with_points(prepared.working.to_input(fibrils.points)), terms
 
 
 def main() -> None:
@@ -81,13 +153,30 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Remake the shipped weights.")
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
-    arguments = parser.parse_args()
-    output, header = check_writable(arguments.output, overwrite=False), arguments.data / "headers/gong.header"
-    frames = gst_frames(arguments.data / "gst/train")
-    frames += [gong_frame(picture, header) for picture in sorted((arguments.data / "gong_clear").iterdir())]
-    network, rate = on_device(build_network("default"), choose_device(None)), RECIPES["default"].learning_rate
-    settings = {"start": "random", "steps": _STEPS, "learning_rate": rate, "seed": 0, "bfloat16": False}
-    print(train_on_frames(network, frames, list(range(len(frames))), [], settings, output, False).history)
+    parser.add_argument("--steps", type=int, default=_STEPS)
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    data, output, steps = arguments.data, check_writable(arguments.output, overwrite=False), arguments.steps
+    fields = gst_frames(data / "gst/train")
+    disks = [gong_frame(path, data / "headers/gong.header") for path in sorted((data / "gong_clear").iterdir())[::2]]
+    empty = [scrambled_frame(frame, rng) for frame in disks + fields[::10]]
+    frames = fields + disks + empty + 12 * [granulation_frame(data / "crisp/sunspot_wideband.png")]
+
+    network = on_device(OrientedNetwork(OrientedNetwork.default_width), choose_device(None))
+    network.load_state_dict(shipped_continuity(), strict=False)
+    settings = {"steps": steps, "learning_rate": RECIPES["default"].learning_rate, "seed": 0, "bfloat16": False}
+    run = TrainingRun(network, settings, output.with_name(output.name + ".checkpoint"))
+    run.resume(discard=False)
+    run.finish(frames, [])
+
+    # Fibrils planted in real frames are few in a scene, and are the only truth on real ground.
+    scenes = [random_scene(*((fields, rng, 1) if index % 2 else (frames, rng))) for index in range(steps // 20 + 1)]
+    followed = [(scene, follow(network, scene.intensity, scene.valid)) for scene in scenes]
+    pairs = [random_twins(network, fields + disks, SHAPE[0], rng) for _ in range(steps // 150 + 1)]
+    teach_continuity(network, followed, pairs, (0.01, 0.006, 0.005), steps // 25 + 1)
+    calibrate(network, frames, 0, steps)
+    calibrate_disks(network, data / "bbso_2015", disks + empty[: len(disks)])
+    write_model(output, StoredModel(network, {"training": settings}, {}), overwrite=False)
+    run.checkpoint.unlink()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,13 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.rng import Rng, draw_seed
 from sunkit_fibril.fibrils.network.building import Network, build_network, choose_device, on_device
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
-from sunkit_fibril.fibrils.network.weights import SHIPPED_WEIGHTS, StoredModel, read_model, write_model
+from sunkit_fibril.fibrils.network.weights import (
+    SHIPPED_WEIGHTS,
+    StoredModel,
+    read_model,
+    shipped_continuity,
+    write_model,
+)
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.training.calibration import calibrate
 from sunkit_fibril.fibrils.training.data import Label, make_frames, split_frames
@@ -147,7 +153,7 @@ def train(
         "seed": seed,
         "bfloat16": bool(bfloat16),
     }
-    frames = make_frames(images, labels, polarity)
+    frames = make_frames(images, labels, polarity, like_labels=not isinstance(network, OrientedNetwork))
     return train_on_frames(on_device(network, chosen_device), frames, training, held_out, settings, output, overwrite)
 
 
@@ -180,6 +186,8 @@ def _starting_network(
     """Return the network, and a note of where its weights come from."""
     if start is None:
         network = build_network(architecture or "default", width, seed)
+        if isinstance(network, OrientedNetwork):
+            network.load_state_dict(shipped_continuity(), strict=False)
         return network, f"random {network.architecture} {network.width}"
     shipped = SHIPPED_WEIGHTS.get(architecture or "default")
     network, description, _ = read_model(shipped if start == "shipped" else start)

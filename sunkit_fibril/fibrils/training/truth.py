@@ -51,6 +51,8 @@ class Frame(NamedTuple):
     incomplete: NDArray[np.bool_]
     #: Whether the pixels are those of a full-disk telescope, too large to resolve the quiet Sun's mottles.
     coarse: bool
+    #: The pixels of this frame in one of those on which the default network would trace it.
+    zoom: float = 1.0
 
 
 class Scene(NamedTuple):

@@ -1,0 +1,119 @@
+"""The default method: from the working image, through both networks, to smooth curves with their errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril._world.grid import Floats
+from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms
+from sunkit_fibril.fibrils.centrelines.candidates import plausible
+from sunkit_fibril.fibrils.centrelines.confidence import confidence, disk_terms, fibril_terms
+from sunkit_fibril.fibrils.centrelines.consensus import consensus
+from sunkit_fibril.fibrils.centrelines.fitting import fit_curves
+from sunkit_fibril.fibrils.centrelines.following import follow_fibrils, typical
+from sunkit_fibril.fibrils.centrelines.foreshortening import foreshortening
+from sunkit_fibril.fibrils.centrelines.joining import cut_trails, link_stretches
+from sunkit_fibril.fibrils.centrelines.strips import in_steps, step_length, straighten
+from sunkit_fibril.fibrils.curves.centring import centre_on_valley
+from sunkit_fibril.fibrils.curves.drawing import draw_bands
+from sunkit_fibril.fibrils.curves.resampling import resample
+from sunkit_fibril.fibrils.detect import Detection
+from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
+from sunkit_fibril.fibrils.network.survey import survey
+from sunkit_fibril.fibrils.preprocess import Prepared
+from sunkit_fibril.fibrils.pyramid import Level, make_pyramid
+from sunkit_fibril.fibrils.working_image import WorkingImage
+
+# The crowding counts the fibrils in a square of this side, in working pixels.
+_NEIGHBOURHOOD = 61
+
+
+class Followed(NamedTuple):
+    """An image with its trails, which are `in_steps`."""
+
+    levels: list[Level]
+    trails: Curves
+
+
+def follow(
+    network: OrientedNetwork,
+    intensity: NDArray[np.float32],
+    valid: NDArray[np.bool_],
+    *,
+    step: float = 0,
+    within: NDArray[np.bool_] | None = None,
+    anchor: tuple[int, int] = (0, 0),
+    samples: int = 16,
+    seed: int = 0,
+) -> Followed:
+    """Return the trails in an image whose digitisation is ``step``."""
+    levels = make_pyramid(intensity, valid, step, anchor)
+    evidence = survey(network, levels, samples=samples, seed=seed, anchor=anchor)
+    return Followed(levels, in_steps(follow_fibrils(evidence, valid if within is None else within)))
+
+
+def link(network: OrientedNetwork, followed: Followed, *, samples: int = 16, seed: int = 0) -> Curves:
+    """Return the `consensus` of the fibrils that the trails may form."""
+
+    def judge(curves: Curves) -> NDArray[np.float32]:
+        return network.continuity.logits(straighten(curves, followed.levels))
+
+    return consensus(link_stretches(cut_trails(followed.trails, judge(followed.trails)), judge), samples, seed)
+
+
+def candidates(
+    network: OrientedNetwork, prepared: Prepared, *, samples: int = 16, seed: int = 0
+) -> tuple[Curves, Floats]:
+    """Return the curves that may be fibrils, and the terms of their confidence."""
+    image, valid, step = prepared.working.intensity, prepared.working.valid, prepared.working.step
+    followed = follow(
+        network, image, valid, step=step, within=prepared.open, anchor=prepared.anchor, samples=samples, seed=seed
+    )
+    fibrils = plausible(link(network, followed, samples=samples, seed=seed), image, prepared.open, step)
+    if prepared.coarse_disk:
+        return fibrils, disk_terms(fibrils, image, valid, prepared.working_pixel, foreshortening(prepared, fibrils))
+    return fibrils, fibril_terms(fibrils, image)
+
+
+def whole_fibrils(
+    network: OrientedNetwork, prepared: Prepared, threshold: float, orientation_fit: str, *, samples: int, seed: int
+) -> Detection:
+    """Return the fibrils whose confidence reaches ``threshold``."""
+    (fibrils, terms), pixel = candidates(network, prepared, samples=samples, seed=seed), prepared.working_pixel
+    tips = float(network.tip_error) * fibrils.mean(step_length(fibrils))
+    properties = {
+        "confidence": confidence(terms, network.calibration.cpu().numpy()),
+        "length_error": np.hypot(fibrils.properties["length_scatter"], tips) * pixel,
+    }
+    fibrils = Curves(fibrils.points, fibrils.starts, fibrils.fields, properties)
+    moments = _draw_moments(fibrils, prepared.working.valid.shape)
+    fibrils = fibrils.select(properties["confidence"] >= threshold)
+    curves = _fit(fibrils, prepared.working, prepared.image.grid.pixel_matrix, moments[0], orientation_fit)
+    error = np.minimum(np.exp(angle_error_terms(curves) @ network.angle_error_powers.cpu().numpy()), 90)
+    return Detection(curves.with_fields(orientation_error=error, width=np.exp(curves["log_width"]) * pixel), moments)
+
+
+def _fit(
+    fibrils: Curves, working: WorkingImage, pixel_matrix: Floats, probability: NDArray[np.float32], orientation_fit: str
+) -> Curves:
+    """Return `fit_curves` of the fibrils once they are centred on the image, with the fields that tell their errors."""
+    # The fit expects a point a pixel or, along a broad fibril, seven to a width.
+    spacing = np.maximum(np.exp(typical(fibrils, "log_width")) / 7, 1)
+    points = resample(fibrils, sizes=np.ceil(fibrils.lengths / spacing).astype(np.intp) + 1)
+    points = points.with_fields(weight=points["presence"] ** 2)
+    centres = centre_on_valley(points, working.intensity, np.exp(points["log_width"]))
+    curves = fit_curves(points, centres, working, pixel_matrix, orientation_fit)
+    density = points.at(ndimage.uniform_filter(probability, _NEIGHBOURHOOD)).clip(0)
+    seen = resample(centres.with_fields(crowding=1 + _NEIGHBOURHOOD * density), sizes=curves.sizes)
+    return curves.with_fields(**seen.fields, fit_error=curves["orientation_error"])
+
+
+def _draw_moments(fibrils: Curves, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return the mean and variance of the probability along all curves, held down to the confidence of each."""
+    share = np.minimum(fibrils.properties["confidence"] / fibrils.mean(fibrils["presence"]), 1)[fibrils.owners]
+    moments = {"mean": share * fibrils["presence"], "variance": share**2 * fibrils["variance"]}
+    sizes = np.ceil(2 * fibrils.lengths).astype(np.intp)
+    return draw_bands(resample(Curves(fibrils.points, fibrils.starts, moments), sizes=sizes), shape)
