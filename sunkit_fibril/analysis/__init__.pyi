@@ -9,6 +9,7 @@ from .radial import stack_profiles as stack_profiles
 from .sampling import catalog_with_spectra as catalog_with_spectra
 from .sampling import sample_cube as sample_cube
 from .sampling import sample_map as sample_map
+from .scans.columns import measure_velocities as measure_velocities
 from .shear import shear_angle as shear_angle
 from .shear import shear_error as shear_error
 from .shear_summary import shear_by_fibril as shear_by_fibril

@@ -187,8 +187,8 @@ def fit_files(
     ----------
     inputs, output, plot, overwrite, workers, scheduler
         As in `trace_files`.
-    model : {"gaussian", "reversal", "cloud"}, optional
-        The first two are the models of `fit_line`. "cloud" calls `fit_cloud`, and writes ``NAME.cloud.fits``.
+    model : {"gaussian", "voigt", "reversal", "cloud"}, optional
+        The first three are the models of `fit_line`. "cloud" calls `fit_cloud`, and writes ``NAME.cloud.fits``.
     model_free : bool, optional
         Call `measure_line` instead of `fit_line`, and write ``NAME.measures.fits``.
     **options
@@ -213,9 +213,9 @@ def fit_files(
     """
     from sunkit_fibril.batch.shared_zero import share_zero
 
-    if model not in ("gaussian", "reversal", "cloud") or (model_free and model != "gaussian"):
+    if model not in ("gaussian", "voigt", "reversal", "cloud") or (model_free and model != "gaussian"):
         raise ValueError(
-            f"model must be 'gaussian', 'reversal' or 'cloud', and not given with model_free; it is {model!r}."
+            f"model must be 'gaussian', 'voigt', 'reversal' or 'cloud', and without model_free; it is {model!r}."
         )
     kinds: dict[str, tuple[Any, Any]] = {
         "lines": (sf.fit_line, sf.LineFit),

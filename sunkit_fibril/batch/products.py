@@ -4,9 +4,9 @@
 #: same input and options would give other numbers than in the last release, so that a rerun computes them again.
 METHOD_VERSIONS = {
     "fibrils": 2,
-    "lines": 1,
-    "measures": 1,
-    "cloud": 1,
+    "lines": 2,
+    "measures": 2,
+    "cloud": 2,
     "quicklook": 1,
     "classes": 1,
 }

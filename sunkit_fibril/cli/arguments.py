@@ -85,9 +85,10 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     _add_line(add)
     corners: dict[str, Any] = {"type": float, "nargs": 4, "metavar": ("X1", "Y1", "X2", "Y2")}
     add("--quiet-sun", help="opposite corners of a quiet region, in arcsec (default: the whole field)", **corners)
-    add("--model", choices=["gaussian", "reversal", "cloud"], help="the profile to fit (default: gaussian)")
+    add("--model", choices=["gaussian", "voigt", "reversal", "cloud"], help="the profile to fit (default: gaussian)")
     add("--background", help="for clouds, corners of a region without any (default: the surroundings)", **corners)
     add("--polarity", choices=["auto", "absorption", "emission"], help="the kind of line (default: auto)")
+    add("--no-clean", dest="clean", action="store_false", help="keep outlying samples and bad planes")
     add("--model-free", action="store_true", help="measure the profile without a fit, as scans of few points need")
 
 
@@ -104,6 +105,7 @@ def _add_segment(parser: argparse.ArgumentParser) -> None:
     _add_scans(parser)
     add = parser.add_argument_group("segmenting").add_argument
     add("--som", type=Path, metavar="FILE", help="apply this SOM, or that of this earlier result, without training")
+    _add_window(add)
     add("--shape", type=_shape, metavar="ROWSxCOLUMNS|auto", help="the lattice of classes (default: 4x4)")
     add("--method", choices=["batch", "online"], help="how to train; online is the paper's (default: batch)")
     add("--epochs", type=int, metavar="N", help="passes through the training spectra")
@@ -175,8 +177,12 @@ def _add_scans(parser: argparse.ArgumentParser) -> None:
     add("--no-infer-fill", dest="infer_fill", action="store_false", help="do not take zeros or padding for fill")
 
 
+def _add_window(add: Any) -> None:
+    add("--window", type=_window, metavar="HALF|LOW,HIGH|all", help="the wavelengths to use (default: round the line)")
+
+
 def _add_line(add: Any) -> None:
-    add("--window", type=_angstrom, metavar="HALF|LOW,HIGH", help="the wavelengths to use (default: from the profile)")
+    _add_window(add)
     add("--rest-wavelength", type=_angstrom, metavar="ANGSTROM", help="the zero of velocity (default: from the scans)")
     add("--normalise-planes", action="store_true", help="scale each plane so that the quiet Sun has H-alpha's profile")
 
@@ -240,6 +246,10 @@ def _scale(text: str) -> Any:
 
 def _angstrom(text: str) -> Any:
     return _quantity(text, "Angstrom")
+
+
+def _window(text: str) -> Any:
+    return text if text == "all" else _angstrom(text)
 
 
 def _wavelengths(text: str) -> Any:

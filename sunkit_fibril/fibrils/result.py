@@ -87,6 +87,8 @@ class FibrilTracing(Result):
     """The width of the narrowest fibril that could be found. It is NaN in files before version 3."""
     cleaning: dict[str, int] = field(default_factory=dict)
     """How many pixels were ``dropped`` and ``mended`` before tracing, and how many rows or columns ``levelled``."""
+    # Fills added columns for the fibrils that an edit makes. It holds the scan, so it is neither saved nor pickled.
+    _measure_new: Any = None
 
     def __post_init__(self) -> None:
         remedy = "Use tracing[rows], split or add, or change a copy of the table."
@@ -94,6 +96,9 @@ class FibrilTracing(Result):
             catalog=ResultTable(self.catalog).lead(self._follow_catalog, remedy),
             points=ResultTable(self.points, copy=False).lock(remedy),
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_measure_new": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -37,6 +37,6 @@ def in_order_of(cube: NDCube, spectra: Spectra, data: Any, masked: np.ndarray, u
         array = array.transpose(tuple(np.argsort(spectra.axes)))
         return array.reshape(cube.data.shape)
 
-    mask = np.broadcast_to(restore(masked), cube.data.shape) if masked.any() else None
+    mask = restore(np.broadcast_to(masked, data.shape)) if masked.any() else None
     extra_coords = None if cube.extra_coords.is_empty else cube.extra_coords
     return NDCube(restore(data), cube.wcs, mask=mask, unit=unit, extra_coords=extra_coords)

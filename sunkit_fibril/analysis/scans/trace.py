@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import astropy.units as u
 import numpy as np
@@ -12,38 +12,27 @@ from numpy.typing import NDArray
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.rng import Rng, draw_seed
-from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.maps import KIND_KEY, with_data
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.scans.bands import Bands, bin_planes
+from sunkit_fibril.analysis.scans.columns import SpectralColumns, centre_and_zero
 from sunkit_fibril.analysis.scans.joining import join_by_spectrum
 from sunkit_fibril.analysis.scans.merging import merge
-from sunkit_fibril.analysis.scans.profiles import read_profiles, wavelengths_seen
-from sunkit_fibril.analysis.scans.velocities import cloud_centres
+from sunkit_fibril.analysis.scans.profiles import read_profiles
 from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
 from sunkit_fibril.fibrils.editing.rebuild import EVIDENCE_MAPS, LINE_MAPS, rebuild
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import natural_min_width, trace_fibrils
-from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
-from sunkit_fibril.spectra.lines.window import core_centre
-
-# What is measured in the spectrum of each fibril. The column ``wing`` follows from these.
-_SPECTRAL_COLUMNS = {
-    **dict.fromkeys(["wavelength", "wavelength_min", "wavelength_max"], u.AA),
-    **dict.fromkeys(["velocity", "velocity_error"], u.km / u.s),
-}
-# The core of the line reaches this share of its FWHM from the centre.
-_CORE = 0.25
+from sunkit_fibril.spectra.lines.setup import LineSetup, set_up
 
 
 def trace_scan(
     cube: NDCube,
     *,
-    window: u.Quantity | None = None,
+    window: u.Quantity | Literal["all"] | None = None,
     rest_wavelength: u.Quantity | None = None,
     normalise_planes: Any = False,
     samples: int = 50,
@@ -61,15 +50,14 @@ def trace_scan(
     Find the fibrils of a whole scan, each once, with the wavelengths at which it is seen and its Doppler velocity.
 
     The planes are binned into bands across the core and the wings. Each band is traced, and curves that coincide are
-    merged. The velocity comes from the cloud model, fitted to the mean spectrum of the fibril over that of its flanks.
+    merged. The velocity comes from the cloud model, with the solver and the background of `fit_cloud`.
 
     Parameters
     ----------
     cube : `~ndcube.NDCube`
         A scan with at least three wavelengths, as for `fit_line`. Velocities need five.
-    window : `~astropy.units.Quantity`, optional
-        The wavelengths to use, in the forms that `fit_line` takes. By default, fibrils are sought within 1.5 times the
-        line's FWHM of its centre.
+    window : `~astropy.units.Quantity` or "all", optional
+        The wavelengths to use, as for `fit_line`. The default reaches about 1.5 times the line's FWHM from its centre.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the centre of the line in the mean profile.
     normalise_planes : `bool` or array-like, optional
@@ -96,10 +84,11 @@ def trace_scan(
     """
     spectra, bright = unpack_cube(cube), polarity == "bright"
     line = "auto" if bright or off_limb else "absorption"
-    setup = set_up(spectra, window, rest_wavelength, None, line, normalise_planes, "cloud")  # type: ignore[arg-type]
+    setup = set_up(spectra, window, rest_wavelength, None, line, normalise_planes, clean=clean)  # type: ignore[arg-type]
     bands = bin_planes(setup, whole_window=window is not None)
-    centre, rest, source = _centre_and_zero(setup, bands.have_spectra)
+    centre, rest, source = centre_and_zero(setup, bands.have_spectra)
     cards = {"BANDS": len(bands.wavelengths), "WINDOW1": setup.wavelengths[0], "WINDOW2": setup.wavelengths[-1]}
+    cards |= {"OUTLIERS": setup.outliers}
     cards |= {"VELZERO": rest if np.isfinite(rest) else None, "VELZSRC": source, "NORMPLAN": setup.normalised or None}
 
     def to_map(image: NDArray[np.float32], unit: u.UnitBase = spectra.unit) -> GenericMap:
@@ -119,27 +108,20 @@ def trace_scan(
     options["min_width"] = _finest_width(setup, bands, options) if min_width is None else min_width
     tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
     curves = merge(traced, step := working_pixel(tracing))
-    curves, columns = _measure_spectra(setup, bands, curves, rest, bright, step)
+    spectral = SpectralColumns(setup, centre, rest, bright, bands.have_spectra)
+    curves, columns = _measure_spectra(spectral, curves, step)
 
     # Widths and contrasts are measured where the contrast is greatest. Labels run from the blue wing to the red.
-    homes = np.abs(columns["wavelength"][:, None] - bands.wavelengths).argmin(axis=1)
+    homes = np.abs(columns["wavelength"].value[:, None] - bands.wavelengths).argmin(axis=1)
     labels = np.argsort(np.argsort(homes, kind="stable")) + 1
     for band in np.unique(homes):
         chosen = curves.with_properties(label=labels).select(homes == band)
         tracing = rebuild(replace(tracing, image=to_map(bands.images[band])), np.arange(len(tracing)), chosen)
 
-    rows = rows_of(labels, tracing.catalog["label"])
-    for name, unit in _SPECTRAL_COLUMNS.items():
-        tracing.catalog[name] = columns[name][rows] * unit
-    reach = _CORE * setup.usual_line.width
-    wing = 1 * (columns["wavelength_min"] > centre + reach) - (columns["wavelength_max"] < centre - reach)
-    # A neighbour can hide one wing of a fibril, which then seems to move the other way.
-    wing[wing * columns["velocity"] < 0] = 0
-    tracing.catalog["wing"] = wing[rows].astype(np.int16)
     image = with_data(tracing.mask, bands.composite(bright))
     image.meta["btype"], image.plot_settings = "Greatest contrast in the scan", to_map(image.data).plot_settings
     image.meta[KIND_KEY] = MapKind.IMAGE.name
-    tracing = replace(tracing, image=image, inherited_columns=(*_SPECTRAL_COLUMNS, "wing"))
+    tracing = spectral.add_to(replace(tracing, image=image), labels, columns)
     for name in (*LINE_MAPS, *EVIDENCE_MAPS, "image"):
         getattr(tracing, name).meta.update({key: value for key, value in cards.items() if value is not None})
     return tracing
@@ -148,7 +130,7 @@ def trace_scan(
 def natural_scan_width(cube: NDCube, options: dict[str, Any]) -> u.Quantity:
     """Return the ``min_width`` at which a scan is traced by default."""
     window = options["window"]
-    setup = set_up(unpack_cube(cube), window, None, None, "auto", False, "cloud")
+    setup = set_up(unpack_cube(cube), window, None, None, "auto", False)
     return _finest_width(setup, bin_planes(setup, whole_window=window is not None), options)
 
 
@@ -157,24 +139,6 @@ def _finest_width(setup: LineSetup, bands: Bands, options: dict[str, Any]) -> u.
         setup.spectra.grid.to_map(image, name="Band", unit=u.one, cmap="gray", provenance={}) for image in bands.images
     )
     return min(natural_min_width(smap, options) for smap in maps)
-
-
-def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float, str]:
-    """Return the wavelength that parts the wings, the zero of velocity, and where that is from."""
-    # Neither a scan of one wing nor a set of pictures shows where the line is.
-    if setup.line is None or not have_spectra:
-        if rest := setup.given_rest or setup.spectra.rest_wavelength:
-            return rest, rest, "argument" if setup.given_rest else "cube"
-        if not have_spectra:
-            return float(setup.wavelengths[[0, -1]].mean()), np.nan, "none"
-        warn("The scan does not show the core of a line, so the fibrils get no velocities. Give rest_wavelength.")
-        return np.nan, np.nan, "none"
-    profile = setup.survey.profile[setup.band]
-    usable = np.isfinite(profile)
-    centre = core_centre(setup.wavelengths[usable], profile[usable], setup.line)
-    rest, source = setup.reference(lambda: centre)
-    # The mean profile of an emission line may be that of the moving fibrils themselves.
-    return centre if setup.line.sign < 0 else rest, rest, source
 
 
 def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTracing]) -> tuple[FibrilTracing, Curves]:
@@ -197,18 +161,12 @@ def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTrac
     return empty, Curves.concatenate(traced)
 
 
-def _measure_spectra(
-    setup: LineSetup, bands: Bands, curves: Curves, rest: float, bright: bool, step: float
-) -> tuple[Curves, dict[str, NDArray[np.float64]]]:
-    """Return the whole fibrils that lie in the chromosphere, and their `_SPECTRAL_COLUMNS`."""
-    values = np.full((len(_SPECTRAL_COLUMNS), len(curves)), np.nan)
-    if curves:
-        profiles = read_profiles(setup, curves, bright, step)
-        if len(joined := join_by_spectrum(curves, profiles.contrast, step)) < len(curves):
-            curves, profiles, values = joined, read_profiles(setup, joined, bright, step), values[:, : len(joined)]
-        values[:3] = wavelengths_seen(setup.wavelengths, profiles.contrast) + profiles.shifts
-        if bands.have_spectra:
-            centres, errors = cloud_centres(setup, curves, bright, step)
-            values[3:] = np.array([centres - rest, errors]) * SPEED_OF_LIGHT / rest
-        curves, values = curves.select(profiles.chromospheric), values[:, profiles.chromospheric]
-    return curves, dict(zip(_SPECTRAL_COLUMNS, values, strict=True))
+def _measure_spectra(spectral: SpectralColumns, curves: Curves, step: float) -> tuple[Curves, dict[str, Any]]:
+    """Return the whole fibrils that lie in the chromosphere, and their columns."""
+    if not curves:
+        return curves, spectral.measure(curves, None, step)
+    profiles = read_profiles(spectral.setup, curves, spectral.bright, step)
+    if len(joined := join_by_spectrum(curves, profiles.contrast, step)) < len(curves):
+        curves, profiles = joined, read_profiles(spectral.setup, joined, spectral.bright, step)
+    columns, kept = spectral.measure(curves, profiles, step), profiles.chromospheric
+    return curves.select(kept), {name: values[kept] for name, values in columns.items()}

@@ -179,7 +179,7 @@ def _with_curves(tracing: "FibrilTracing", removed: list[int], added: Curves, pr
     changed = rebuild(tracing, rows, added)
     if len(changed) < len(rows) + len(added):
         raise ValueError(problem)
-    return changed
+    return changed._measure_new(changed, added.properties["label"]) if changed._measure_new else changed
 
 
 def _rows_without(tracing: "FibrilTracing", labels: Any) -> NDArray[np.intp]:

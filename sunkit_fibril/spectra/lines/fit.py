@@ -11,26 +11,37 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.threads import spans
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import unpack_cube
+from sunkit_fibril.spectra.lines.cores import add_cores
 from sunkit_fibril.spectra.lines.fit_result import LineFit, ReversalFit
 from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
 from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
-from sunkit_fibril.spectra.lines.models import gaussian, reversal
+from sunkit_fibril.spectra.lines.misfit import unusual_misfits
+from sunkit_fibril.spectra.lines.models import gaussian, reversal, voigt
 from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
+from sunkit_fibril.spectra.lines.models.model import LineModel
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, Polarity, set_up
 from sunkit_fibril.spectra.lines.status import FitStatus
-from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube
-from sunkit_fibril.spectra.lines.window import fit_profile, fit_reversed_profile
+from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube, typical_scatter
+from sunkit_fibril.spectra.lines.window import fit_profile
+
+# The shape of a line without a core in each model, and what the headers call the model.
+_MODELS = {
+    "gaussian": (gaussian.GAUSSIAN, "Gaussian + linear"),
+    "voigt": (voigt.VOIGT, "Voigt + linear"),
+    "reversal": (voigt.VOIGT, "Voigt + Gaussian + linear"),
+}
 
 
 def fit_line(
     cube: NDCube,
     *,
-    model: Literal["gaussian", "reversal"] = "gaussian",
-    window: u.Quantity | None = None,
+    model: Literal["gaussian", "voigt", "reversal"] = "gaussian",
+    window: u.Quantity | Literal["all"] | None = None,
     rest_wavelength: u.Quantity | None = None,
     quiet_sun: Any = None,
     polarity: Polarity = "auto",
     normalise_planes: Any = False,
+    clean: bool = True,
 ) -> LineFit:
     """
     Fit the spectral line in each pixel, and return Maps of its depth, width and Doppler velocity.
@@ -40,10 +51,11 @@ def fit_line(
     cube : `~ndcube.NDCube`
         A scan with a wavelength axis and two axes on the sky, in any order. Its mask, unit and uncertainty are used.
         It may be larger than memory if its data are a memory map or a Dask array.
-    model : {"gaussian", "reversal"}, optional
-        "gaussian" fits one Gaussian on a linear background. "reversal" adds a narrower Gaussian of the opposite sign
-        in the pixels that need it: an emission core in an absorption line, or a central dip in an emission line.
-    window : `~astropy.units.Quantity`, optional
+    model : {"gaussian", "voigt", "reversal"}, optional
+        "gaussian" fits one Gaussian on a linear background, and "voigt" one Voigt profile, which has the damping wings
+        of a line such as Ca II 8542. "reversal" adds to that a narrower Gaussian of the opposite sign in the pixels
+        that need it: an emission core in an absorption line, or a central dip in an emission line.
+    window : `~astropy.units.Quantity` or "all", optional
         The wavelengths to fit, given as two limits, as two offsets from the line, or as one half-width. The default
         window holds the core and the near wings, and excludes blends. It is placed on the strongest line of the mean
         profile, or on the line at ``rest_wavelength``.
@@ -58,6 +70,9 @@ def fit_line(
         Use this if the planes are not on one intensity scale. Give the quiet Sun's true intensity at each wavelength,
         in any unit, and each plane is multiplied so that the quiet Sun has that profile. `True` takes the profile of
         H-alpha at disk centre.
+    clean : `bool`, optional
+        Whether to leave out bad planes, and single samples that stand out from their spectrum, such as cosmic rays.
+        The result's ``outliers`` counts those samples.
 
     Returns
     -------
@@ -68,7 +83,8 @@ def fit_line(
     Raises
     ------
     ValueError
-        If the window has fewer than six wavelengths, or nine for "reversal". `measure_line` needs only three.
+        If the window has fewer than six wavelengths, seven for "voigt" or ten for "reversal". `measure_line` needs
+        only three.
 
     Examples
     --------
@@ -81,37 +97,44 @@ def fit_line(
     >>> fit.velocity.unit
     Unit("km / s")
     """
-    if model not in ("gaussian", "reversal"):
-        raise ValueError(f"model must be 'gaussian' or 'reversal', not {model!r}. For the cloud model use fit_cloud.")
-    with_core, spectra = model == "reversal", unpack_cube(cube)
-    count = reversal.PARAMETERS if with_core else gaussian.PARAMETERS
+    if model not in _MODELS:
+        raise ValueError(f"model must be one of {list(_MODELS)}, not {model!r}. For the cloud model use fit_cloud.")
+    (shape, name), with_core, spectra = _MODELS[model], model == "reversal", unpack_cube(cube)
+    count = reversal.PARAMETERS if with_core else len(shape.kinds)
     check_enough(spectra.wavelengths, "cube has", count)
-    setup = set_up(spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, model)
+    setup = set_up(
+        spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean=clean, expect_core=with_core
+    )
     check_enough(setup.wavelengths, f"window={window} holds", count)
-    fits, profile = fit_cube(setup, partial(_fit_reversals if with_core else _fit_gaussians, setup), count, count - 2)
+    fits, profile = fit_cube(setup, partial(_fit_block, setup, shape), len(shape.kinds), 3)
+    fits.status[unusual_misfits(setup, fits, fits)] |= FitStatus.POOR_FIT.value
+    setup.flag_filled_cores(fits.status, fits.parameters[gaussian.CENTRE])
+    fits = add_cores(setup, fits) if with_core else fits
+    fits.parameters[:, fits.status != 0] = np.nan
 
-    if not with_core:
-        fits.parameters[:, setup.flag_filled_cores(fits.status, fits.parameters[3])] = np.nan
-
-    rest, source = setup.reference(lambda: _line_centre(setup, profile, fits, with_core))
+    rest, source = setup.reference(lambda: _line_centre(setup, profile, fits, shape, with_core))
     intensity = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
     if intensity <= 0:
         warn(f"The mean quiet-Sun intensity is {intensity:g}, so the line depth, which is divided by it, is NaN.")
     _warn_if_most_fail(fits.status)
     origin = "uncertainty" if spectra.has_uncertainty else "residuals"
-    name = "Two Gaussians + linear" if with_core else "Gaussian + linear"
     make = MapMaker(setup, fits.status, rest, source, MODEL=name, QUIETINT=intensity, ERRORS=origin)
     component = partial(_component_maps, setup, make, rest, 1 / intensity if intensity > 0 else np.nan)
     common: dict[str, Any] = make.common | {
-        "reduced_chi_square": make.plain(fits.scatter**2, "Reduced chi-square", "", "inferno"),
+        "reduced_chi_square": make.plain(
+            (fits.scatter / typical_scatter(setup, fits)) ** 2, "Reduced chi-square", "", "inferno"
+        ),
         "quiet_intensity": intensity * spectra.unit,
         "_profiles": FittedProfiles(
             fits.parameters, spectra.wavelengths, setup.band, spectra.in_air, setup.gains, cube
         ),
     }
+    if shape is voigt.VOIGT:
+        common["damping"] = make.plain(fits.parameters[voigt.DAMPING].copy(), "Damping", "", "plasma")
+        common["damping_error"] = make.plain(fits.errors[voigt.DAMPING], "Damping error", "", "cividis")
     if not with_core:
-        return LineFit(**component(fits.parameters[2:], fits.errors[2:], False), **common)
-    line, core = (np.concatenate([fits.parameters[part], fits.errors[part]]) for part in (slice(2, 5), slice(5, 8)))
+        return LineFit(**component(fits.parameters[2:5], fits.errors[2:5], False), **common)
+    line, core = (np.concatenate([fits.parameters[part], fits.errors[part]]) for part in (slice(2, 5), slice(-3, None)))
     has_core, emits = np.isfinite(core[0]), line[0] > 0
     absorption, emission = np.where(has_core & emits, core, line), np.where(emits, line, core)
     return ReversalFit(
@@ -123,33 +146,20 @@ def fit_line(
     )
 
 
-def _fit_gaussians(setup: LineSetup, block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> Fits:
+def _fit_block(
+    setup: LineSetup, shape: LineModel, block: np.ndarray, deviations: np.ndarray | None, rows: slice
+) -> Fits:
     sign = setup.usual_line.sign
-    fits = gaussian.fit_gaussians(setup.wavelengths, block, deviations, setup.sign, sign if setup.line else 0)
+    fits = gaussian.fit_lines(setup.wavelengths, block, deviations, setup.sign, sign if setup.line else 0, shape)
     # A profile that one Gaussian fits to within the noise has no reversal to find.
     noise = 1.0 if deviations is not None else setup.typical_noise
-    explained = fits.scatter < noise * np.sqrt(1 + 2 / np.sqrt(len(block) - gaussian.PARAMETERS))
+    explained = fits.scatter < noise * np.sqrt(1 + 2 / np.sqrt(len(block) - len(shape.kinds)))
     pixels = np.flatnonzero(~explained | (fits.status != 0))
     doubtful = block if len(pixels) == len(explained) else block.take(pixels, axis=1)
     fits.status[pixels[setup.core_tests.reversals(doubtful, sign).pixels]] |= FitStatus.REVERSED.value
     if (unusual := np.flatnonzero((sign * fits.parameters[2] < 0) & (fits.status == 0))).size:
         fits.status[unusual[setup.core_tests.reversals(block[:, unusual], -sign).pixels]] = FitStatus.REVERSED
     return fits
-
-
-def _fit_reversals(setup: LineSetup, block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> Fits:
-    line = setup.usual_line
-    return reversal.fit_reversals(
-        setup.wavelengths,
-        block,
-        deviations,
-        polarity=setup.sign,
-        sign=line.sign,
-        width=line.width,
-        noise=setup.typical_noise * setup.core_tests.noise_factor(block),
-        seen_reversed=setup.core_tests.reversals(block, line.sign).pixels,
-        filled=setup.core_tests.is_filled(block, line.sign),
-    )
 
 
 def _warn_if_most_fail(status: np.ndarray) -> None:
@@ -160,13 +170,14 @@ def _warn_if_most_fail(status: np.ndarray) -> None:
         warn(f"Most fits are degenerate, so they are NaN. Try a wider window; else {USE_MEASURES}.")
 
 
-def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, with_core: bool) -> float:
+def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, shape: LineModel, with_core: bool) -> float:
     middle = window_middle(setup.wavelengths)
-    if with_core and not (mean := fit_reversed_profile(setup.wavelengths, profile, setup.usual_line, False)).status[0]:
-        return middle + float(mean.parameters[3, 0])
-    if fitted := fit_profile(setup.wavelengths, profile, np.isfinite(profile), setup.sign):
+    quiet = (fits.status == 0) & (True if setup.quiet is None else setup.quiet)
+    # Cores that are common would displace the centre of the mean profile.
+    has_cores = with_core and np.isfinite(fits.parameters[-1][quiet]).sum() > 0.05 * quiet.sum()
+    if not has_cores and (fitted := fit_profile(setup.wavelengths, profile, np.isfinite(profile), setup.sign, shape)):
         return fitted[0]
-    if (centres := fits.parameters[3][fits.status == 0]).size:
+    if (centres := fits.parameters[3][quiet]).size:
         return middle + float(np.median(centres))
     return setup.usual_line.centre
 

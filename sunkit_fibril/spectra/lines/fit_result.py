@@ -1,7 +1,7 @@
 """The results of line fits."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -87,16 +87,21 @@ class LineFit(FittedMaps):
     """
 
     depth: GenericMap
-    """The depth of the Gaussian, divided by `quiet_intensity`. It is negative for an emission line."""
+    """The depth of the line, divided by `quiet_intensity`. It is negative for an emission line."""
     width: GenericMap
-    """The full width at half maximum (FWHM) of the Gaussian, in Angstrom."""
+    """The full width at half maximum (FWHM) of the line, in Angstrom."""
     depth_error: GenericMap
     """The standard error of `depth`."""
     width_error: GenericMap
     """The standard error of `width`."""
+    damping: GenericMap | None = field(default=None, kw_only=True)
+    """The Lorentzian half width of a Voigt profile over its Doppler width, or `None` for a Gaussian. It is below 0
+    where the wings fall off faster than a Gaussian's."""
+    damping_error: GenericMap | None = field(default=None, kw_only=True)
+    """The standard error of `damping`."""
 
     main_maps: ClassVar[tuple[str, ...]] = ("depth", "width", "velocity")
-    _format = "LineFit", 2
+    _format = "LineFit", 3
 
     def _maps(self) -> dict[str, GenericMap]:
         # The order of the extensions is that of version 1.
@@ -120,7 +125,7 @@ class ReversalFit(LineFit):
     """
     Maps of a line whose core may be reversed, from ``fit_line(cube, model="reversal")``.
 
-    Where two Gaussians were fitted, `depth`, `width` and `velocity` describe the absorption, and the ``emission_``
+    Where two components were fitted, `depth`, `width` and `velocity` describe the absorption, and the ``emission_``
     Maps describe the emission. Where one was enough, the first three describe it, as they do in a `LineFit`, and the
     ``emission_`` Maps are NaN unless it is in emission.
 
@@ -137,7 +142,7 @@ class ReversalFit(LineFit):
     """
 
     components: GenericMap
-    """The number of Gaussians: 1 or 2, and 0 where there is no fit."""
+    """The number of components: 1 or 2, and 0 where there is no fit."""
     emission_height: GenericMap
     """The height of the emission, divided by `quiet_intensity`."""
     emission_width: GenericMap

@@ -13,7 +13,7 @@ from sunkit_fibril._world.cube.output import assemble, in_order_of
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.results import StoredResult
-from sunkit_fibril.spectra.lines.models import gaussian, reversal
+from sunkit_fibril.spectra.lines.models import reversal
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 
 
@@ -43,15 +43,18 @@ class FittedProfiles:
 
     def fitted(self, rows: slice) -> np.ndarray:
         """Return the model (wavelength, pixel) of some rows."""
-        return self._profile(self.wavelengths, self.parameters[:, rows].reshape(len(self.parameters), -1))
+        return reversal.line_profile(
+            self._offsets(self.wavelengths), self.parameters[:, rows].reshape(len(self.parameters), -1)
+        )
 
     def curves(self, row: int, column: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return the wavelengths and intensities of the curves that show one pixel's fit, under their names."""
         window = self.wavelengths[self.band]
         fine, parameters = np.linspace(window[0], window[-1], 300), self.parameters[:, row, column]
-        curves = {"Fit": (fine, self._profile(fine, parameters)[:, 0])}
-        if np.isfinite(parameters[gaussian.PARAMETERS :]).any():
-            curves["Without the core"] = fine, self._profile(fine, parameters[: gaussian.PARAMETERS])[:, 0]
+        whole, alone = (reversal.line_profile(self._offsets(fine)[:, 0], parameters, core) for core in (True, False))
+        curves = {"Fit": (fine, whole)}
+        if not np.array_equal(whole, alone, equal_nan=True):
+            curves["Without the core"] = fine, alone
         return curves
 
     def model(self, grid: SkyGrid, unit: u.UnitBase) -> NDCube:
@@ -93,9 +96,6 @@ class FittedProfiles:
 
     def _offsets(self, wavelengths: np.ndarray) -> np.ndarray:
         return (wavelengths - window_middle(self.wavelengths[self.band])).astype(np.float32)[:, None]
-
-    def _profile(self, wavelengths: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        return reversal.reversal_profile(self._offsets(wavelengths), parameters)
 
     def _cube(self, compute: Callable[[slice], np.ndarray], grid: SkyGrid, unit: u.UnitBase) -> NDCube:
         shape = (len(self.wavelengths), *grid.shape)

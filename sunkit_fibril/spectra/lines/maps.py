@@ -33,6 +33,11 @@ class LineMaps(Result):
     main_maps: ClassVar[tuple[str, ...]]
     """The names of the Maps that tables summarise, for each fibril or for each class."""
 
+    @property
+    def outliers(self) -> int | None:
+        """How many single samples were left out as outliers. It is `None` in a file that did not record that."""
+        return self.status.meta.get("OUTLIERS")
+
     @cached_property
     def grid(self) -> SkyGrid:
         """The pixel grid of the Maps."""
@@ -49,6 +54,7 @@ class LineMaps(Result):
     def _key_numbers(self) -> dict[str, Any]:
         return self.grid.summary() | {
             "Good pixels": f"{np.mean(self.status.data == 0):.1%}",
+            "Outlying samples": self.outliers,
             "Window": f"{self.window[0].value:.3f} to {self.window[1]:.3f}",
             "Rest wavelength": f"{self.rest_wavelength:.3f} ({self.rest_wavelength_source})",
         }
@@ -85,7 +91,7 @@ class MapMaker:
         first, last = setup.wavelengths[[0, -1]]
         self._cards = cards | {"WINDOW1": first, "WINDOW2": last, "VELZERO": rest, "VELZSRC": source}
         self._cards |= {"POLARITY": setup.polarity, "MEDIUM": "air" if setup.spectra.in_air else "as in the cube"}
-        self._cards["FILLPIX"] = setup.spectra.fill_pixels
+        self._cards |= {"FILLPIX": setup.spectra.fill_pixels, "OUTLIERS": setup.outliers, "CLEAN": setup.drop_outliers}
         self._cards["QUIETPIX"] = None if setup.quiet is None else int(setup.quiet.sum())
         self._cards["BADPLANE"] = " ".join(str(setup.spectra.order[plane]) for plane in setup.bad_planes) or None
         self._cards["NORMPLAN"] = setup.normalised or None

@@ -61,10 +61,11 @@ def outliers(wavelengths: np.ndarray, spectra: np.ndarray, least: np.ndarray | f
     return np.where(np.abs(excess) > least, excess, 0)
 
 
-def blank_outliers(wavelengths: np.ndarray, block: np.ndarray, least: np.ndarray) -> None:
-    """Set the samples of ``block`` to NaN that are outliers by more than the ``least`` at their wavelength."""
+def blank_outliers(wavelengths: np.ndarray, block: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Set the samples of ``block`` to NaN that are outliers by more than ``least``. Return the plane of each."""
+    planes = np.empty(0, np.intp)
     if len(block) < 5 or not least.min() > 0:
-        return
+        return planes
     # A quick test picks out the few spectra that can have one: a spike bends the spectrum one way and then back.
     steps, unit = _steps(wavelengths), float(least.min())
     with np.errstate(over="ignore", invalid="ignore"):
@@ -82,6 +83,7 @@ def blank_outliers(wavelengths: np.ndarray, block: np.ndarray, least: np.ndarray
         if pixels.size:
             planes, columns = np.nonzero(outliers(wavelengths, block[:, pixels], least[:, None]))
             block[planes, pixels[columns]] = np.nan
+    return planes
 
 
 def least_outliers(wavelengths: np.ndarray, profile: np.ndarray, noise: float, height: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the fits and the model-free measures share: the window, the usable samples and the zero of velocity."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -20,7 +20,7 @@ from sunkit_fibril.spectra.lines.outliers import blank_outliers, least_outliers
 from sunkit_fibril.spectra.lines.reversed_cores import CoreTests
 from sunkit_fibril.spectra.lines.status import FitStatus
 from sunkit_fibril.spectra.lines.survey import Survey, mean_profile, profile_sums, survey_cube
-from sunkit_fibril.spectra.lines.window import Line, default_window, find_line, reversal_window, whole_line
+from sunkit_fibril.spectra.lines.window import Line, default_window, find_line, whole_line
 
 Output = TypeVar("Output")
 Polarity = Literal["auto", "absorption", "emission"]
@@ -28,8 +28,8 @@ SPEED_OF_LIGHT = 299_792.458  # km/s
 # The refractive index of air, to 1% of its excess over one from 3500 to 20000 Angstrom: enough to recognise a mix-up.
 _AIR_EXCESS = 2.77e-4
 _SIGNS = {"auto": 0, "absorption": -1, "emission": 1}
-# A cloud is sought this far from the line, in km/s.
-_CLOUD_REACH = 150.0
+# A rest wavelength is doubted if it gives the quiet Sun this many km/s, in a field of this many pixels a side.
+_DOUBTFUL_VELOCITY, _LEAST_FIELD = 4.0, 4
 # Reversed cores are common where this share of a square of this many pixels a side has one.
 _COMMON, _NEIGHBOURHOOD = 0.04, 15
 # The peak of a line that spans fewer samples than this cannot be told from a spike.
@@ -55,6 +55,13 @@ class LineSetup:
     normalised: bool
     bad_planes: dict[int, float]
     shifts: np.ndarray | None
+    drop_outliers: bool
+    _outliers_by_row: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def outliers(self) -> int:
+        """How many samples of the window `map_blocks` has left out as outliers."""
+        return sum(self._outliers_by_row.values())
 
     @property
     def wavelengths(self) -> np.ndarray:
@@ -77,15 +84,19 @@ class LineSetup:
         """The noise of one sample in the window."""
         return float(np.median(self.survey.noise[self.band]))
 
-    def clean(self, block: np.ndarray, band: slice) -> np.ndarray:
-        """Return the ``band`` of a block of whole spectra, with the gains applied and NaN for outliers."""
+    def clean(self, block: np.ndarray, band: slice, rows: slice | None = None) -> np.ndarray:
+        """Return the ``band`` of whole spectra, with gains applied and NaN for outliers, which count for ``rows``."""
         if self.gains is not None:
             block *= self.gains[:, None]
+        if not self.drop_outliers:
+            return block[band]
         wider = slice(max(band.start - 2, 0), band.stop + 2)
         least = self._least_outliers[wider].copy()
         # Only the scan's own ends are judged as ends.
         least[0], least[-1] = (np.inf if wider.start else least[0]), (np.inf if wider.stop < len(block) else least[-1])
-        blank_outliers(self.spectra.wavelengths[wider], block[wider], least)
+        dropped = wider.start + blank_outliers(self.spectra.wavelengths[wider], block[wider], least)
+        if rows is not None:
+            self._outliers_by_row[rows.start] = int(np.sum((dropped >= self.band.start) & (dropped < self.band.stop)))
         return block[band]
 
     @cached_property
@@ -107,7 +118,7 @@ class LineSetup:
             if spectra.has_uncertainty:
                 deviations = spectra.read_uncertainty(rows, band)
                 deviations *= 1 if self.gains is None else self.gains[band, None]
-            return function(self.clean(block, band), deviations, rows), highs
+            return function(self.clean(block, band, rows), deviations, rows), highs
 
         outputs, highs = zip(*self.spectra.map_blocks(process, description), strict=True)
         planes.check_common_scale(self.spectra, np.fmax.reduce(highs), self.normalised)
@@ -127,7 +138,7 @@ class LineSetup:
 
         Elsewhere a shoulder or an asymmetry is more likely a flow. ``centres`` are counted from the window's middle.
         """
-        plain = status >= FitStatus.REVERSED.value
+        plain = status & FitStatus.REVERSED.value != 0
         filled = np.zeros_like(plain)
         if np.count_nonzero(plain) < _COMMON * min(_NEIGHBOURHOOD**2, plain.size):
             return filled
@@ -174,25 +185,43 @@ class LineSetup:
         they are those of the quiet Sun.
         """
         centre = self.line.centre if self.line else float(self.wavelengths.mean())
+        if shift is None:
+            shift = 0.0 if self.shifts is None else self.shifts[... if self.quiet is None else self.quiet].mean()
+
+        def check(rest: float, subject: str) -> None:
+            # An emission line may really be shifted, and so may a few spectra.
+            if not self.line or self.line.sign > 0 or min(self.spectra.grid.shape) < _LEAST_FIELD:
+                return
+            if self.quiet is None and abs((centre + shift) / rest - 1) * SPEED_OF_LIGHT < _DOUBTFUL_VELOCITY / 2:
+                return
+            measured = line_centre() + shift
+            if abs(velocity := (measured / rest - 1) * SPEED_OF_LIGHT) > _DOUBTFUL_VELOCITY:
+                warn(
+                    f"{subject} is {rest:.3f} Angstrom, but the quiet Sun's line lies at {measured:.3f}, so all "
+                    f"velocities include {velocity:+.1f} km/s. If the wavelengths are only nominal, give "
+                    f"rest_wavelength={measured:.3f} Angstrom, or no rest wavelength at all."
+                )
+
         if self.given_rest is not None:
             if abs(abs(self.given_rest / centre - 1) / _AIR_EXCESS - 1) < 0.25:
                 warn(
                     f"rest_wavelength is {self.given_rest:.3f} Angstrom but the line lies at {centre:.3f} Angstrom. "
                     "That is the difference between air and vacuum: give it in the medium of the cube's wavelengths."
                 )
+            else:
+                check(self.given_rest, "rest_wavelength")
             return self.given_rest, "argument"
         if (own := self.spectra.rest_wavelength) is not None:
             # FITS says that RESTWAV is in vacuum even on an air axis, and files are written both ways.
             if self.spectra.in_air:
                 own = min(own, _vacuum_to_air(own), key=lambda rest: abs(rest - centre))
             if self.wavelengths[0] <= own <= self.wavelengths[-1] and abs(own / centre - 1) < 0.75 * _AIR_EXCESS:
+                check(own, "The cube's rest wavelength")
                 return own, "cube"
             warn(
                 f"The cube's rest wavelength, {own:.3f} Angstrom, is not that of the line at {centre:.3f} Angstrom, so "
                 "velocities are relative to the mean profile. Give rest_wavelength to choose another zero."
             )
-        if shift is None:
-            shift = 0.0 if self.shifts is None else self.shifts[... if self.quiet is None else self.quiet].mean()
         return float(line_centre() + shift), "mean profile" if self.quiet is None else "quiet Sun"
 
     def velocity(self, offsets: np.ndarray, origin: float, rest: float) -> np.ndarray:
@@ -208,19 +237,27 @@ def set_up(
     quiet_sun: Any,
     polarity: Polarity,
     normalise_planes: Any,
-    model: str = "gaussian",
+    *,
+    clean: bool = True,
+    expect_core: bool = False,
+    least_speed: float = 0.0,
 ) -> LineSetup:
-    """Check the options that all the fits and measures share, and choose those left open."""
+    """
+    Check the options that all the fits and measures share, and choose those left open.
+
+    The default window reaches at least ``least_speed`` km/s from the line.
+    """
     if polarity not in _SIGNS:
         raise ValueError(f"polarity must be 'auto', 'absorption' or 'emission', not {polarity!r}.")
     every = spectra.wavelengths
     rest = None if rest_wavelength is None else _checked_rest(rest_wavelength, every)
-    limits = None if window is None else _checked_window(window)
+    limits = None if window is None else _checked_window(window, every)
     quiet = None if quiet_sun is None else region_mask(quiet_sun, spectra.grid, name="quiet_sun")
     normalised = normalise_planes is not False and normalise_planes is not None
     gains = _gains(spectra, planes.target_profile(normalise_planes, spectra, rest), quiet) if normalised else None
     survey = survey_cube(spectra, gains)
-    if bad := planes.find_bad_planes(every, survey.profile, survey.sample, float(np.median(survey.noise))):
+    bad = planes.find_bad_planes(every, survey.profile, survey.sample, float(np.median(survey.noise))) if clean else {}
+    if bad:
         gains = np.ones(len(every), np.float32) if gains is None else gains
         gains[list(bad)] = np.nan
         survey = survey_cube(spectra, gains)
@@ -232,22 +269,27 @@ def set_up(
     near = rest if rest is not None else spectra.rest_wavelength
     line = find_line(every[usable], profile[usable], _SIGNS[polarity], near) if usable.sum() >= 3 else None
     if line:
-        line = whole_line(every[usable], profile[usable], line, _SIGNS[polarity], model == "reversal")
+        line = whole_line(every[usable], profile[usable], line, _SIGNS[polarity], expect_core)
     if limits is None:
-        if line is None:
-            chosen = every[0], every[-1]
-        elif model == "cloud":
-            # Blends are in the background too, so they do no harm.
-            reach = max(3 * line.width, _CLOUD_REACH / SPEED_OF_LIGHT * line.centre)
-            chosen = line.centre - reach, line.centre + reach
-        else:
-            choose = reversal_window if model == "reversal" else default_window
-            chosen = choose(every[usable], profile[usable], line, survey.sample[usable])
+        chosen = default_window(every[usable], profile[usable], line, survey.sample[usable]) if line else every[[0, -1]]
+        if line and (reach := least_speed / SPEED_OF_LIGHT * line.centre):
+            chosen = min(chosen[0], line.centre - reach), max(chosen[1], line.centre + reach)
         band = _band(every, chosen, window)
     elif not absolute:
         band = _band(every, limits + (line.centre if line else near or every.mean()), window)
     return LineSetup(
-        spectra, band, line, polarity, rest, quiet, survey, gains, normalised, bad, spectra.wavelength_shifts(band)
+        spectra,
+        band,
+        line,
+        polarity,
+        rest,
+        quiet,
+        survey,
+        gains,
+        normalised,
+        bad,
+        spectra.wavelength_shifts(band),
+        clean,
     )
 
 
@@ -274,12 +316,14 @@ def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:
     return float(rest)
 
 
-def _checked_window(window: Any) -> np.ndarray:
+def _checked_window(window: Any, wavelengths: np.ndarray) -> np.ndarray:
+    if isinstance(window, str) and window == "all":
+        return wavelengths[[0, -1]]
     limits = np.asarray(to_value(window, u.AA, "window", example="[6561.3, 6564.3] * u.AA"))
     if limits.ndim == 0 and limits > 0:
         return np.array([-limits, limits])
     if limits.shape != (2,):
-        raise ValueError(f"window must be two wavelengths, or one positive half-width, not {window}.")
+        raise ValueError(f"window must be two wavelengths, one positive half-width, or 'all', not {window}.")
     return np.sort(limits)
 
 

@@ -2,6 +2,11 @@
 
 import enum
 
+import numpy as np
+
+#: The type of a ``status`` Map, which has room for 15 flags. FITS has no unsigned type of this size.
+STATUS_TYPE = np.int16
+
 
 class FitStatus(enum.IntFlag):
     """

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import find_peaks
 
-from sunkit_fibril.spectra.lines.models import gaussian, reversal
-from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
+from sunkit_fibril.spectra.lines.models import gaussian
+from sunkit_fibril.spectra.lines.models.least_squares import window_middle
+from sunkit_fibril.spectra.lines.models.model import LineModel
 from sunkit_fibril.spectra.lines.status import FitStatus
 
 # Half-widths of the default window, in FWHM: the least that constrains the fit, the usual one (beyond which damping
 # wings take over from the Gaussian core), and the one for lines that stay Gaussian.
 _LEAST_REACH, _USUAL_REACH, _WIDE_REACH = 1.15, 1.5, 3.0
 # A scan this short is a filtergraph's, whose observer has already chosen the window.
-_SHORT_SCAN = 25
+SHORT_SCAN = 25
 _FEWEST_SAMPLES = 9
 # Shares of the line's height: a dip that counts as a blend, and a misfit that counts as none.
 _BLEND, _GOOD_FIT = 0.015, 0.005
@@ -21,8 +22,6 @@ _BLEND, _GOOD_FIT = 0.015, 0.005
 _NEARBY = 5e-5
 # The window follows the line if this share of the field has it elsewhere; a few jets must not change every fit.
 _SHIFTED_SHARE = 0.1
-# Two Gaussians describe a line's wings if they fit to this share of its height. If not, the window is this many FWHM.
-_GOOD_DOUBLE_FIT, _REVERSAL_REACH = 0.015, 1.05
 # The lobes of a reversed line lie within this many of their own widths of each other, and of the core.
 _LOBE_REACH = 2.2
 
@@ -80,7 +79,7 @@ def default_window(wavelengths: np.ndarray, profile: np.ndarray, line: Line, sam
             centre, width, _ = fitted
     reach = _USUAL_REACH * width
     wide = fit_profile(wavelengths, profile, _around(wavelengths, centre, _WIDE_REACH * width), line.sign)
-    if (wide and wide[2] < _GOOD_FIT * line.height) or len(wavelengths) <= _SHORT_SCAN:
+    if (wide and wide[2] < _GOOD_FIT * line.height) or len(wavelengths) <= SHORT_SCAN:
         reach = _WIDE_REACH * width
     clear = _distance_to_blend(wavelengths, profile, line, centre, width)
     if clear < reach:
@@ -116,56 +115,30 @@ def whole_line(wavelengths: np.ndarray, profile: np.ndarray, line: Line, polarit
     return line
 
 
-def reversal_window(
-    wavelengths: np.ndarray, profile: np.ndarray, line: Line, sample: np.ndarray
-) -> tuple[float, float]:
-    """Return the limits of a window for two Gaussians. With the freedom to fit wings, they would bend the core."""
-    usual = default_window(wavelengths, profile, line, sample)
-    wide = (wavelengths >= usual[0]) & (wavelengths <= usual[1])
-    wide |= _around(wavelengths, line.centre, _LEAST_REACH * line.width, 2 * reversal.PARAMETERS)
-    if (
-        not fit_reversed_profile(wavelengths[wide], profile[wide], line, True).scatter[0]
-        < _GOOD_DOUBLE_FIT * line.height
-    ):
-        wide = _around(wavelengths, line.centre, _REVERSAL_REACH * line.width, 2 * reversal.PARAMETERS)
-    return float(wavelengths[wide][0]), float(wavelengths[wide][-1])
-
-
-def fit_reversed_profile(wavelengths: np.ndarray, profile: np.ndarray, line: Line, with_core: bool) -> Fits:
-    """Fit the reversal model to one mean profile. Unless ``with_core``, the profile decides whether it has one."""
-    return reversal.fit_reversals(
-        wavelengths,
-        profile[:, None].astype(np.float32),
-        None,
-        polarity=line.sign,
-        sign=line.sign,
-        width=line.width,
-        noise=np.array([1e-4 * line.height]),
-        seen_reversed=np.arange(int(with_core)),
-        filled=np.array([False]),
-    )
-
-
 def fit_profile(
-    wavelengths: np.ndarray, profile: np.ndarray, chosen: np.ndarray | slice, sign: int
+    wavelengths: np.ndarray,
+    profile: np.ndarray,
+    chosen: np.ndarray | slice,
+    sign: int,
+    shape: LineModel = gaussian.GAUSSIAN,
 ) -> tuple[float, float, float] | None:
-    """Return the centre, FWHM and rms misfit of a Gaussian fit to the ``chosen`` samples, unless the fit fails."""
+    """Return the centre, FWHM and rms misfit of a fit to the ``chosen`` samples, unless the fit fails."""
     wavelengths, profile = wavelengths[chosen], profile[chosen]
     if len(wavelengths) <= gaussian.PARAMETERS:
         return None
     # A mean has next to no noise, so what is judged is the shape of the fit and not its significance.
     deviations = np.full((len(profile), 1), 1e-4 * (np.nanmax(profile) - np.nanmin(profile)), np.float32)
-    fit = gaussian.fit_gaussians(wavelengths, profile[:, None].astype(np.float32), deviations, sign)
+    fit = gaussian.fit_lines(wavelengths, profile[:, None].astype(np.float32), deviations, sign, shape=shape)
     if fit.status[0] not in (0, FitStatus.POOR_FIT):
         return None
     middle, parameters = window_middle(wavelengths), fit.parameters[:, 0]
-    misfit = np.sqrt(np.nanmean((profile - gaussian.GAUSSIAN.profile(wavelengths - middle, *parameters)) ** 2))
+    misfit = np.sqrt(np.nanmean((profile - shape.profile(wavelengths - middle, *parameters)) ** 2))
     return middle + float(parameters[3]), float(gaussian.FWHM_PER_SIGMA * parameters[4]), float(misfit)
 
 
-def _around(wavelengths: np.ndarray, centre: float, reach: float, fewest: int = _FEWEST_SAMPLES) -> np.ndarray:
+def _around(wavelengths: np.ndarray, centre: float, reach: float) -> np.ndarray:
     distance = np.abs(wavelengths - centre)
-    return distance <= max(reach, np.sort(distance)[:fewest][-1]) + 1e-6
+    return distance <= max(reach, np.sort(distance)[:_FEWEST_SAMPLES][-1]) + 1e-6
 
 
 def _peaks(values: np.ndarray) -> list[tuple[int, float]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,13 +14,15 @@ from sunpy.map import GenericMap, MapSequence
 
 from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril._world.align import align_map
-from sunkit_fibril._world.cube.spectra import unpack_cube
+from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import unpack_map
 from sunkit_fibril._world.maps import quantity_of
 from sunkit_fibril._world.planes import as_map
 from sunkit_fibril.spectra.lines.fit_result import LineFit
 from sunkit_fibril.spectra.lines.measures.result import LineMeasures
+from sunkit_fibril.spectra.lines.setup import set_up
+from sunkit_fibril.spectra.lines.window import SHORT_SCAN
 from sunkit_fibril.spectra.subsample import spread_indices
 
 SPECTRA, LINE_FIT, MAPS = "cube", "line fit", "list of Maps"
@@ -106,6 +108,24 @@ class Scan:
     map_blocks: Callable[[BlockFunction, str], list[Any]]
     read_pixels: Callable[[np.ndarray], np.ndarray]
     count_fill: Callable[[], int | None] = lambda: None
+    spectra: Spectra | None = None
+
+    def in_window(self, window: Any) -> "Scan":
+        """Return a cube's wavelengths in ``window``, which means what it does for a line fit."""
+        if self.spectra is None and window is not None:
+            raise ValueError(f"window={window} chooses wavelengths, and a {self.channels.kind} has none. Leave it out.")
+        if self.spectra is None or (window is None and len(self.channels.wavelengths) <= SHORT_SCAN):
+            return self
+        return _open_spectra(self.spectra, set_up(self.spectra, window, None, None, "auto", False).band)
+
+    def matching(self, trained: Channels) -> "Scan":
+        """Return the part of a cube that has the ``trained`` wavelengths. Raise an error if the scan lacks them."""
+        scan, count = self, len(trained.wavelengths)
+        if self.spectra is not None and 0 < count < len(every := self.spectra.wavelengths):
+            first = int(np.searchsorted(every, trained.wavelengths[0] * (1 - _WAVELENGTH_TOLERANCE)))
+            scan = _open_spectra(self.spectra, slice(first, first + count)) if first + count <= len(every) else self
+        trained.check_same(scan.channels)
+        return scan
 
     def sample(self, size: int, used: np.ndarray | None = None) -> Sample:
         """
@@ -168,19 +188,31 @@ def open_scan(cube: Any) -> Scan:
         raise TypeError(
             f"cube must be an NDCube, a LineFit or a list of Maps, not {type(cube).__name__}. {_remedy(cube)}"
         )
-    spectra = unpack_cube(cube)
-    wavelengths = tuple(spectra.wavelengths.tolist())
+    return _open_spectra(unpack_cube(cube), slice(None))
+
+
+def _open_spectra(spectra: Spectra, band: slice) -> Scan:
+    wavelengths = tuple(spectra.wavelengths[band].tolist())
     channels = Channels(SPECTRA, (spectra.unit.to_string(),) * len(wavelengths), (), wavelengths, bool(spectra.in_air))
 
     def map_blocks(function: BlockFunction, description: str) -> list[Any]:
-        return spectra.map_blocks(lambda slab, rows: function(slab.read(rows), rows), description)
+        return spectra.map_blocks(lambda slab, rows: function(slab.read(rows, band), rows), description)
 
-    read_pixels = partial(spectra.read_pixels, description="Sampling spectra")
-    return Scan(spectra.grid, channels, map_blocks, read_pixels, lambda: spectra.fill_pixels)
+    def read_pixels(pixels: np.ndarray) -> np.ndarray:
+        return spectra.read_pixels(pixels, "Sampling spectra")[band]
+
+    return Scan(spectra.grid, channels, map_blocks, read_pixels, lambda: spectra.fill_pixels, spectra)
 
 
-def open_scans(cubes: Any) -> Iterator[Scan]:
-    """Open one scan, or each of several in turn."""
+def open_scans(cubes: Any, window: Any, trained: Channels | None = None) -> Iterator[Scan]:
+    """Open one scan, or each of several in turn, at the ``trained`` wavelengths or those of the first's ``window``."""
+    for whole in _each_scan(cubes):
+        scan = whole.matching(trained) if trained else whole.in_window(window)
+        trained = scan.channels
+        yield scan
+
+
+def _each_scan(cubes: Any) -> Iterator[Scan]:
     if isinstance(cubes, NDCubeSequence):
         cubes = cubes.data
     if isinstance(cubes, MapSequence):

@@ -40,6 +40,9 @@ class SpectralSOM:
     ----------
     shape : `tuple` of `int` or "auto", optional
         Rows and columns of the lattice. "auto" takes the lowest Davies-Bouldin index of `sweep_lattices`.
+    window : `~astropy.units.Quantity` or "all", optional
+        The wavelengths of a cube to train on, as for `fit_line` and with the same default, except that a scan of 25
+        wavelengths or fewer is used whole. The trained SOM keeps its `wavelengths`, and takes those from later cubes.
     method : {"batch", "online"}, optional
         "batch" starts from nodes that the data determine, so its classes are repeatable. "online" is the algorithm of
         Schilliro & Romano (2021), which starts from random nodes.
@@ -71,6 +74,7 @@ class SpectralSOM:
         self,
         shape: tuple[int, int] | Literal["auto"] = (4, 4),
         *,
+        window: u.Quantity | Literal["all"] | None = None,
         method: Literal["batch", "online"] = "batch",
         epochs: int | None = None,
         training_size: int | Literal["all"] | None = None,
@@ -82,6 +86,7 @@ class SpectralSOM:
     ) -> None:
         self._shape = None if isinstance(shape, str) and shape == "auto" else check_shape(shape)
         self._options = Options(method, epochs, training_size, sigma_0, tau_0, eta_0, tau_n, draw_seed(rng))
+        self._window = window
         self._trained: Model | None = None
 
     def __repr__(self) -> str:
@@ -136,7 +141,7 @@ class SpectralSOM:
         """
         start = self._model if warm_start else None
         size = self._options.sample_size(start.shape if start else self._shape or DEFAULT_SHAPES[-1])
-        training = TrainingSet.gather(open_scans(cubes), size, start)
+        training = TrainingSet.gather(open_scans(cubes, self._window, start.channels if start else None), size, start)
         if start:
             self._trained = training.adapt(start, self._options)
         elif self._shape:
@@ -152,7 +157,8 @@ class SpectralSOM:
         Parameters
         ----------
         cube : `~ndcube.NDCube`, `LineFit` or `list` of Maps
-            Data of the kind trained on, with the same wavelengths or Maps. The field of view may differ.
+            Data of the kind trained on, with the same Maps, or with the same wavelengths and any beyond them.
+            The field of view may differ.
         brightness : `float`, optional
             The factor by which exposure and sky transparency have scaled the data since training. It is divided out.
             For Maps, give one number or one for each. By default it is measured on the part of the field that has not
@@ -169,8 +175,8 @@ class SpectralSOM:
         >>> round(sf.SpectralSOM().fit(cube).predict(cube * 0.8).brightness, 3)
         0.8
         """
-        model, scan = self._model, open_scan(cube)
-        model.channels.check_same(scan.channels)
+        model = self._model
+        scan = open_scan(cube).matching(model.channels)
         if brightness is None:
             gains = model.measure_brightness(scan)
         else:
@@ -291,7 +297,11 @@ class SpectralSegmentation(ClassMaps):
 
 
 def segment_spectra(
-    cube: Any, *, shape: tuple[int, int] | Literal["auto"] = (4, 4), **options: Any
+    cube: Any,
+    *,
+    shape: tuple[int, int] | Literal["auto"] = (4, 4),
+    window: u.Quantity | Literal["all"] | None = None,
+    **options: Any,
 ) -> SpectralSegmentation:
     """
     Sort the pixels of a scan into classes of similar spectra, with a self-organizing map.
@@ -307,6 +317,8 @@ def segment_spectra(
     shape : `tuple` of `int` or "auto", optional
         Rows and columns of the lattice, whose product is the number of classes. "auto" takes the lowest Davies-Bouldin
         index of `sweep_lattices`.
+    window : `~astropy.units.Quantity` or "all", optional
+        The wavelengths to use. The default is that of `fit_line`, or all if there are 25 or fewer.
     **options
         Options of `SpectralSOM`, such as ``method="online"`` for the algorithm of Schilliro & Romano (2021).
 
@@ -324,7 +336,7 @@ def segment_spectra(
     >>> int(segmentation.labels.data[20, 20])  # The umbra: dark, with a shallow line
     2
     """
-    som, scan = SpectralSOM(shape, **options), open_scan(cube)
+    som, scan = SpectralSOM(shape, window=window, **options), open_scan(cube)
     return som.fit(scan).predict(scan, brightness=1)
 
 

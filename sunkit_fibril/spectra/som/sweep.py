@@ -106,8 +106,9 @@ def sweep_lattices(cubes: Any, *, shapes: Iterable[tuple[int, int]] | None = Non
     lattices = [check_shape(shape, "shapes[i]") for shape in (DEFAULT_SHAPES if shapes is None else shapes)]
     if not lattices:
         raise ValueError("shapes is empty. Give a list of lattices, such as [(2, 2), (3, 3), (4, 4)].")
+    window = options.pop("window", None)
     checked = Options(rng=draw_seed(options.pop("rng", 0)), **options)
-    training = TrainingSet.gather(open_scans(cubes), max(map(checked.sample_size, lattices)))
+    training = TrainingSet.gather(open_scans(cubes, window), max(map(checked.sample_size, lattices)))
     spectra = training.sample.T.astype(float)
     few = spread_indices(len(spectra), min(len(spectra), _SILHOUETTE_SPECTRA))
     rows = [

@@ -1,3 +1,5 @@
+import pickle
+
 import astropy.units as u
 import dask.array as da
 import numpy as np
@@ -130,7 +132,7 @@ def test_result_can_be_edited_saved_and_joined_to_a_fit(scan, tracing, tmp_path)
     label = tracing.catalog["label"][0]
     tracing.split(label, at=tracing.catalog["position"][0]).write(tmp_path / "split.fits")
     stored = sf.FibrilTracing.read(tmp_path / "split.fits")
-    assert np.isfinite(stored.catalog["velocity"]).sum() == len(tracing) - 1
+    assert np.isfinite(stored.catalog["velocity"]).sum() == len(tracing) + 1
     assert stored.mask.meta["velzsrc"] == "cube"
     catalog = sf.analysis.catalog_with_spectra(tracing, fit=sf.fit_line(scan.cube))
     assert (catalog["velocity"] == tracing.catalog["velocity"]).all()
@@ -150,15 +152,19 @@ def test_command_gives_a_run_one_zero(tmp_path):
 
 
 def test_inverse_evershed_flow_is_a_redshift(real_data):
-    catalog = sf.trace_scan(sf.data.fiss_scan()).catalog
+    cube = sf.data.fiss_scan()
+    tracing, cloud = sf.trace_scan(cube), sf.fit_cloud(cube)
+    catalog = sf.analysis.catalog_with_spectra(tracing, fit=cloud)
     measured = catalog[np.isfinite(catalog["velocity"])]
-    assert len(measured) > 0.75 * len(catalog) > 30
-    assert (measured["velocity"] * measured["wing"] >= 0).all()
+    assert len(measured) > 0.75 * len(catalog) > 20
     east = measured[(measured["x"] < 50 * u.pix) & (np.abs(measured["y"] - 130 * u.pix) < 30 * u.pix)]
     assert np.median(east["velocity"]) > 3 * KM_S
+    both = measured[measured["fit_share"] > 0.3]
+    apart = np.abs(both["velocity"] - both["fit_velocity"])
+    assert np.mean((apart > 3 * KM_S) & (apart > 3 * both["velocity_error"])) < 0.1
 
 
-def test_a_submap_keeps_the_spectral_columns_and_a_split_does_not(tracing):
+def test_a_submap_keeps_the_spectral_columns(tracing):
     whole = tracing.catalog[0]
     for corner in (u.Quantity([whole["x"], whole["y"] + 3 * u.pix]), [159, 80] * u.pix):
         catalog = tracing.submap([0, 0] * u.pix, top_right=corner).catalog
@@ -166,6 +172,28 @@ def test_a_submap_keeps_the_spectral_columns_and_a_split_does_not(tracing):
         assert np.any(catalog["length"] < 0.9 * before["length"])
         for name in ("wavelength", "wavelength_min", "wavelength_max", "velocity", "velocity_error", "wing"):
             assert list(catalog[name]) == list(before[name])
-    parts = tracing.split(whole["label"], at=whole["position"]).catalog[-2:]
-    assert np.isnan(parts["velocity"]).all()
-    assert parts["wing"].mask.all()
+
+
+def test_edited_fibrils_get_a_velocity_while_the_cube_is_at_hand(scan, tracing):
+    whole = tracing.catalog[tracing.catalog["length"].argmax()]
+    split = tracing.split(whole["label"], at=whole["position"])
+    drawn = tracing[:0].submap([2, 3] * u.pix, top_right=[159, 159] * u.pix).add(tracing.curve(whole["label"])[4:-4:4])
+    joined = split.join(*split.catalog["label"][-2:])
+    for catalog in (split.catalog[-2:], joined.catalog[-1:], drawn.catalog):
+        assert u.allclose(catalog["velocity"], whole["velocity"], atol=3 * KM_S)
+    alone = pickle.loads(pickle.dumps(tracing)).split(whole["label"], at=whole["position"])
+    assert np.isnan(alone.catalog["velocity"][-2:]).all()
+    assert alone.catalog["wing"][-2:].mask.all()
+    again = sf.analysis.measure_velocities(alone, scan.cube).catalog
+    assert u.allclose(again["velocity"], split.catalog["velocity"], atol=0.01 * KM_S)
+    with pytest.raises(ValueError, match="differ in size"):
+        sf.analysis.measure_velocities(alone, sf.make_cube(scan.cube.data, (6562.8 + X) * u.AA, scale=1 * u.arcsec))
+
+
+def test_a_neighbour_in_one_flank_raises_the_error_and_not_the_velocity():
+    cubes = cube_of(cloud(35, 0)), cube_of(cloud(35, 0, background=cloud(42, 22)))
+    tracing = sf.trace_fibrils(cubes[0][15], method="threshold")
+    tracing = tracing[tracing.catalog["length"].argmax()]
+    alone, beside = (sf.analysis.measure_velocities(tracing, cube).catalog[0] for cube in cubes)
+    assert abs(beside["velocity"]) < 1.5 * KM_S
+    assert beside["velocity_error"] > 1.5 * alone["velocity_error"]

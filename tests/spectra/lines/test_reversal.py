@@ -67,7 +67,7 @@ def test_peaks_and_dip_of_an_emission_line_survive_a_file(tmp_path):
 def test_flat_bottom_is_not_an_emission_core():
     cube = sf.data.simulate_clouds(shape=(20, 20), noise=0.003).cube
     assert not np.any(sf.fit_line(cube, model="reversal").components.data == 2)
-    assert not sf.fit_line(cube).status.data.any()
+    assert not np.any(sf.fit_line(cube).status.data & sf.FitStatus.REVERSED)
 
 
 def test_real_ibis_scan(real_data):
@@ -80,5 +80,5 @@ def test_real_ibis_scan(real_data):
         assert np.mean(np.abs(velocity - published)[good] > 3) < 0.01
         assert good[kind == 0].mean() > 0.95
     velocity = sf.fit_line(cube, model="reversal", **zero).velocity.data
-    assert np.mean(np.abs(velocity - published)[kind > 1] < 2) > 0.88
-    assert np.median(np.abs(velocity - published)[kind == 0]) < 0.3
+    assert np.mean(np.abs(velocity - published)[kind > 1] < 2) > 0.925
+    assert np.nanmedian(np.abs(velocity - published)[kind == 0]) < 0.3

@@ -1,6 +1,6 @@
 """Fit Beckers' cloud model to every spectrum of a cube."""
 
-from typing import Any
+from typing import Any, Literal
 
 import astropy.units as u
 import numpy as np
@@ -13,13 +13,15 @@ from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
 from sunkit_fibril.spectra.lines.models.cloud import PARAMETERS, WIDEST_CLOUD, fit_clouds
 from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
-from sunkit_fibril.spectra.lines.whole_cube import check_enough, fit_cube
+from sunkit_fibril.spectra.lines.whole_cube import check_enough, fit_cube, typical_scatter
 from sunkit_fibril.spectra.lines.window import core_centre, find_line
 
 # A cloud changes the intensity by at least this share somewhere. Flat fields are seldom better than half of it.
 _LEAST_CONTRAST = 0.02
 # A cloud has at least this many times the squared contrast of a typical background pixel.
 _ABOVE_SPREAD = 2.0
+# In km/s.
+_CLOUD_REACH = 75.0
 
 
 def fit_cloud(
@@ -27,8 +29,9 @@ def fit_cloud(
     background: Any = None,
     rest_wavelength: u.Quantity | None = None,
     *,
-    window: u.Quantity | None = None,
+    window: u.Quantity | Literal["all"] | None = None,
     normalise_planes: Any = False,
+    clean: bool = True,
 ) -> CloudFit:
     """
     Fit Beckers' cloud model in each pixel, for the optical depth, source function, Doppler width and velocity.
@@ -47,11 +50,8 @@ def fit_cloud(
         no cloud. By default it is estimated for each pixel from the surrounding pixels that hold no fibril.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the centre of the line in the background.
-    window : `~astropy.units.Quantity`, optional
-        The wavelengths to fit, in the forms that `fit_line` takes. The default reaches 150 km/s from the line, or
-        three times its width if that is more.
-    normalise_planes : `bool` or array-like, optional
-        As for `fit_line`.
+    window, normalise_planes, clean
+        As for `fit_line`. For clouds faster than about 50 km/s in H-alpha, give a wider ``window``.
 
     Returns
     -------
@@ -73,13 +73,18 @@ def fit_cloud(
     """
     spectra = unpack_cube(cube)
     check_enough(spectra.wavelengths, "cube has", PARAMETERS)
-    setup = set_up(spectra, window, rest_wavelength, None, "absorption", normalise_planes, "cloud")
+    # A background is given where clouds are common, and in the mean profile they would pass for a blend.
+    least_speed = 0.0 if background is None else _CLOUD_REACH
+    setup = set_up(
+        spectra, window, rest_wavelength, None, "absorption", normalise_planes, clean=clean, least_speed=least_speed
+    )
     check_enough(setup.wavelengths, f"window={window} holds", PARAMETERS)
     estimate = estimate_background(background, setup)
     profile = estimate.profile[setup.band]
     usable = np.isfinite(profile)
     line = find_line(setup.wavelengths[usable], profile[usable], -1, setup.given_rest) or setup.usual_line
     fits, _ = fit_cube(setup, lambda *block: _fit_block(setup, estimate, line.width, *block), PARAMETERS, PARAMETERS)
+    fits.parameters[:, fits.status != 0] = np.nan
 
     rest, source = setup.reference(
         lambda: core_centre(setup.wavelengths[usable], profile[usable], line), estimate.shift
@@ -98,7 +103,9 @@ def fit_cloud(
         source_function_error=make.plain(errors[1], "Source function error", unit, "cividis"),
         doppler_width_error=make.plain(errors[3], "Doppler width error", u.AA, "cividis"),
         velocity_error=make.plain(errors[2] * (SPEED_OF_LIGHT / rest), "Velocity error", KM_PER_S, "cividis"),
-        reduced_chi_square=make.plain(fits.scatter**2, "Reduced chi-square", "", "inferno"),
+        reduced_chi_square=make.plain(
+            (fits.scatter / typical_scatter(setup, fits)) ** 2, "Reduced chi-square", "", "inferno"
+        ),
         quiet_intensity=float(profile[usable].mean()) * unit,
         _profiles=CloudProfiles(*fitted, estimate.background),
         **make.common,

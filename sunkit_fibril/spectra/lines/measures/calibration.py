@@ -12,6 +12,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.optimize import least_squares
 
+from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril.spectra.lines.measures import kernels
 from sunkit_fibril.spectra.lines.window import Line
 
@@ -23,6 +24,9 @@ _FINE_SAMPLING = 0.1
 # A spline cannot follow a line through this few samples, so a formula is tried first. It must fit to this share.
 _FEW_SAMPLES, _GOOD_FIT = 9, 0.02
 _GROUPS = 7
+# A few samples cannot tell a saturated line from H-alpha's own shape, and the two err in opposite ways. So the latter
+# has this share in the profile, if its misfit is within this factor of the other's.
+_H_ALPHA_SHARE, _HANDICAP = 0.6, 2.0
 # This suits H-alpha, and has no effect on a line that is not saturated.
 _SOURCE_GRADIENT = 0.2
 
@@ -60,7 +64,7 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, measure: Meas
     means = np.transpose([sample[:, group].mean(axis=1, dtype=float) for group in groups])
     centres = np.array([raw[kernels.GRAVITY_X, group].mean() for group in groups])
     means /= np.abs(means).max()
-    profile = _saturated_line(offsets, means, centres, line.width) if len(offsets) <= _FEW_SAMPLES else None
+    profile = _best_shape(offsets, means, centres, line.width) if len(offsets) <= _FEW_SAMPLES else None
     # A spline is poor beyond the window, so it is trusted with the core alone.
     rows = [kernels.CORE_X, *([kernels.GRAVITY_X, *range(kernels.BISECTORS, len(raw))] if profile else [])]
     profile = profile or CubicSpline(offsets, means[:, len(groups) // 2])
@@ -81,17 +85,34 @@ def _rising_part(measured: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np
     return measured[part], true[part]
 
 
-def _saturated_line(offsets: np.ndarray, means: np.ndarray, centres: np.ndarray, width: float) -> Profile | None:
-    """Fit one shape to all the ``means``: a Doppler core of some optical depth, with damping wings."""
+def _saturated_line(distance: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return a Doppler core of some optical depth, with damping wings. ``distance`` is in units of the FWHM."""
+    squared = (distance / np.exp(values[2])) ** 2
+    depth = np.exp(values[0]) * (np.exp(-squared) + values[1] / (1 + squared / 4))
+    # A saturated core still darkens a little, because the source function falls with height.
+    return (_SOURCE_GRADIENT * np.log1p(depth) - np.expm1(-depth)) / -np.expm1(-np.exp(values[0]))
 
-    def shape(distance: np.ndarray, values: np.ndarray) -> np.ndarray:
-        squared = (distance / (np.exp(values[2]) * width)) ** 2
-        depth = np.exp(values[0]) * (np.exp(-squared) + values[1] / (1 + squared / 4))
-        # A saturated core still darkens a little, because the source function falls with height.
-        return (_SOURCE_GRADIENT * np.log1p(depth) - np.expm1(-depth)) / -np.expm1(-np.exp(values[0]))
+
+def _stretched_h_alpha(distance: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return quiet_h_alpha(distance / np.exp(values[2]) / 2)
+
+
+def _best_shape(offsets: np.ndarray, means: np.ndarray, centres: np.ndarray, width: float) -> Profile | None:
+    """Return a profile that fits the ``means``, if a formula does."""
+    (free, profile), (fixed, h_alpha) = (
+        _fit_shape(shape, offsets, means, centres, width) for shape in (_saturated_line, _stretched_h_alpha)
+    )
+    share = _H_ALPHA_SHARE if fixed < _HANDICAP * free else 0.0
+    return (lambda x: share * h_alpha(x) + (1 - share) * profile(x)) if free < _GOOD_FIT else None
+
+
+def _fit_shape(
+    shape: Callable[..., np.ndarray], offsets: np.ndarray, means: np.ndarray, centres: np.ndarray, width: float
+) -> tuple[float, Profile]:
+    """Fit one ``shape`` to all the ``means``. Return the misfit as a share of their range, and the middle one's fit."""
 
     def amplitudes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bells = shape(offsets[:, None] - values[3:] * width, values)
+        bells = shape(offsets[:, None] / width - values[3:], values)
         bells -= bells.mean(axis=0)
         return bells, np.sum(bells * means, axis=0) / (np.sum(bells**2, axis=0) + 1e-30)
 
@@ -103,8 +124,6 @@ def _saturated_line(offsets: np.ndarray, means: np.ndarray, centres: np.ndarray,
 
     bounds = np.array([(-4, 4), (0, 1), (-3, 1), *[(-np.inf, np.inf)] * len(centres)]).T
     fit = least_squares(residuals, [0.5, 0.01, -0.7, *(centres / width)], bounds=bounds, max_nfev=60)
-    if np.sqrt(2 * fit.cost / means.size) > _GOOD_FIT:
-        return None
     middle = len(centres) // 2
     height = amplitudes(fit.x)[1][middle]
-    return lambda x: height * shape(x - fit.x[3 + middle] * width, fit.x)
+    return float(np.sqrt(2 * fit.cost / means.size)), lambda x: height * shape(x / width - fit.x[3 + middle], fit.x)

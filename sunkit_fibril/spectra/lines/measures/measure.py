@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import astropy.units as u
 import numpy as np
@@ -17,7 +17,7 @@ from sunkit_fibril.spectra.lines.measures.calibration import Calibration, calibr
 from sunkit_fibril.spectra.lines.measures.result import LineMeasures
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, set_up
-from sunkit_fibril.spectra.lines.status import FitStatus
+from sunkit_fibril.spectra.lines.status import STATUS_TYPE, FitStatus
 
 # The parabola takes the samples within this share of the mean profile's width from the lowest one.
 _CORE_REACH = 0.15
@@ -28,7 +28,7 @@ _ABOVE_FIELD_NOISE = 4.0
 def measure_line(
     cube: NDCube,
     *,
-    window: u.Quantity | None = None,
+    window: u.Quantity | Literal["all"] | None = None,
     rest_wavelength: u.Quantity | None = None,
     quiet_sun: Any = None,
     polarity: Polarity = "auto",
@@ -36,6 +36,7 @@ def measure_line(
     core_width_offset: u.Quantity | None = None,
     wing_offset: u.Quantity | None = None,
     normalise_planes: Any = False,
+    clean: bool = True,
 ) -> LineMeasures:
     """
     Measure the core, centre of gravity, bisectors, core width and wing Dopplergram of a line in each pixel.
@@ -45,7 +46,7 @@ def measure_line(
 
     Parameters
     ----------
-    cube, window, quiet_sun, normalise_planes
+    cube, window, quiet_sun, normalise_planes, clean
         As for `fit_line`.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the core of the quiet Sun's mean profile.
@@ -76,7 +77,7 @@ def measure_line(
     Unit("km / s")
     """
     levels = _checked_levels(bisector_levels)
-    setup = set_up(unpack_cube(cube), window, rest_wavelength, quiet_sun, polarity, normalise_planes)
+    setup = set_up(unpack_cube(cube), window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean=clean)
     middle, line, every = window_middle(setup.wavelengths), setup.usual_line, setup.spectra.wavelengths
     (first, last), centre, width, sign = setup.wavelengths[[0, -1]], line.centre, line.width, line.sign
     reach, scanned = max(min(centre - first, last - centre), width / 2), min(centre - every[0], every[-1] - centre)
@@ -159,7 +160,7 @@ def _measure_cube(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return images of the core's intensity and offset, centre of gravity, width, Dopplergram and bisectors."""
     shape, sign = setup.spectra.grid.shape, setup.usual_line.sign
-    images, status = np.empty((5 + len(levels), *shape), np.float32), np.empty(shape, np.uint8)
+    images, status = np.empty((5 + len(levels), *shape), np.float32), np.empty(shape, STATUS_TYPE)
 
     def measure_block(block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> None:
         shifts = 0.0 if setup.shifts is None else setup.shifts[rows].ravel()

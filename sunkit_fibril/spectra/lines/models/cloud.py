@@ -22,7 +22,7 @@ _DILUTION = 0.5
 
 
 @scalar_function
-def cloud(x: f32, background: f32, depth: f32, source: f32, centre: f32, width: f32) -> tuple[f32, tuple[f32, ...]]:
+def cloud(x: f32, background: f32, depth: f32, source: f32, centre: f32, width: f32) -> model.Output:
     """Return the intensity and its derivatives."""
     t = (x - centre) / width
     bell = decay(t * t)
@@ -33,7 +33,7 @@ def cloud(x: f32, background: f32, depth: f32, source: f32, centre: f32, width: 
 
 
 _OPTICAL_DEPTH = model.Kind(relative_step=0.6, low=5e-3, high=200.0)
-CLOUD = model.Model(cloud, (_OPTICAL_DEPTH, model.LEVEL, model.CENTRE, model.WIDTH), has_background=True)
+CLOUD = model.LineModel(cloud, (_OPTICAL_DEPTH, model.LEVEL, model.CENTRE, model.WIDTH), has_background=True)
 
 
 def best_clouds(

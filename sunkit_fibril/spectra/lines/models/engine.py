@@ -3,7 +3,7 @@ The Levenberg-Marquardt method, for many spectra side by side.
 
 Each lane holds one spectrum. The loops over lanes have no branches, so they compile to vector instructions. A lane
 that finishes takes the next spectrum, so a slow fit holds up no other, and no result depends on the spectra beside it.
-A `Model` knows nothing of this layout.
+A `LineModel` knows nothing of this layout.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ import numpy as np
 from numba.extending import overload
 
 from sunkit_fibril._utils.kernels import kernel, kernel_part
-from sunkit_fibril.spectra.lines.models.model import FAST_MATH, Model, f32, scalar_function
+from sunkit_fibril.spectra.lines.models.model import FAST_MATH, LineModel, f32, scalar_function
 
 _LANES = 64
 _MOST_ITERATIONS, _MOST_PARAMETERS = 100, 10
@@ -26,9 +26,8 @@ _SQUARES, _NEIGHBOURS, _SUMS = range(_MOST_PARAMETERS, _MOST_PARAMETERS + 3)
 _TRIANGLE = (_MOST_PARAMETERS + 1) * (_MOST_PARAMETERS + 2) // 2
 # A copy of those rows at the best fit so far follows, and then the state of the search.
 _BEST = _SUMS + _TRIANGLE
-_DAMPING, _EXPECTED_GAIN, _BETTER, _SIZE, _DAMPED_SIZE, _SETTLED, _NEGLIGIBLE, _ITERATIONS, _RESIDUAL, _ROWS = range(
-    2 * _BEST, 2 * _BEST + 10
-)
+_DAMPING, _EXPECTED_GAIN, _BETTER, _SIZE, _DAMPED_SIZE, _SETTLED = range(2 * _BEST, 2 * _BEST + 6)
+_NEGLIGIBLE, _ITERATIONS, _RESIDUAL, _PRIOR_WEIGHT, _ROWS = range(_SETTLED + 1, _SETTLED + 6)
 
 # A fit has converged when the undamped step is this share of the largest allowed. That last step is still taken.
 _TOLERANCE = 2e-3
@@ -45,6 +44,8 @@ class Prior(NamedTuple):
     mean: np.ndarray | float
     weight: np.ndarray | float
     """The noise of a sample over the standard deviation of the prior."""
+    is_floor: bool = False
+    """Whether it acts only while the sum is below the mean."""
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,23 @@ class Optimum:
             array[..., pixels[chosen]] = getattr(other, name)[..., chosen]
 
 
-def minimise(model: Model, x: np.ndarray, data: np.ndarray, start: np.ndarray, priors: Sequence[Prior] = ()) -> Optimum:
+def minimise(
+    model: LineModel, x: np.ndarray, data: np.ndarray, start: np.ndarray, priors: Sequence[Prior] = ()
+) -> Optimum:
     """
     Fit ``model`` to ``data`` (sample, channel, pixel), from ``start`` (parameter, pixel).
 
     The channels are the value, the root of its weight, and any background. A pixel whose first parameter starts as NaN
     is passed over.
     """
-    count, factors = len(start), np.zeros((len(priors), len(start)), np.float32)
+    count, factors = len(start), np.zeros((len(priors), len(start) + 1), np.float32)
     if count > _MOST_PARAMETERS:
         raise ValueError(f"The engine has room for {_MOST_PARAMETERS} parameters, not {count}.")
     if priors:
         data = np.concatenate([data, np.zeros((len(priors), *data.shape[1:]), np.float32)])
     for row, sample, prior in zip(factors, data[len(x) :], priors, strict=True):
         row[list(prior.factors)], sample[0], sample[1] = list(prior.factors.values()), prior.mean, prior.weight
+        row[-1] = prior.is_floor
     fits = np.full((2 * count + 4, data.shape[2]), np.nan, np.float32)
     fits[:count] = start
     rows = np.ascontiguousarray(data).reshape(data.shape[0] * data.shape[1], -1)
@@ -95,7 +99,7 @@ def minimise(model: Model, x: np.ndarray, data: np.ndarray, start: np.ndarray, p
 
 
 @cache
-def _compile(model: Model) -> Callable[..., None]:
+def _compile(model: LineModel) -> Callable[..., None]:
     """Return a kernel into which the model's function and its number of parameters are compiled."""
     function, count, inputs = model.function, len(model.kinds), 1 + model.has_background
 
@@ -147,17 +151,20 @@ def _unrolled_products(flat, p, weight, terms):  # type: ignore[no-untyped-def]
 
 @kernel
 def _add_priors(factors: np.ndarray, samples: np.ndarray, channels: int, work: np.ndarray) -> None:
-    count = factors.shape[1]
+    """Add each prior to the triangle. The last column of ``factors`` tells which are floors."""
+    count = factors.shape[1] - 1
     right = _SUMS + count * (count + 1) // 2
     for p in range(_LANES):
         work[_SQUARES, p] = work[right + count, p]
     for k in range(len(factors)):
-        mean, root = samples[k * channels], samples[k * channels + 1]
+        mean, weight, root = samples[k * channels], samples[k * channels + 1], work[_PRIOR_WEIGHT]
         for p in range(_LANES):
             work[_RESIDUAL, p] = mean[p]
         for i in range(count):
             for p in range(_LANES if factors[k, i] else 0):
                 work[_RESIDUAL, p] -= factors[k, i] * work[i, p]
+        for p in range(_LANES):
+            root[p] = f32(0) if (factors[k, count] > 0) & (work[_RESIDUAL, p] < 0) else weight[p]
         for i in range(count + 1):
             for j in range(min(i + 1, count)):
                 product = factors[k, j] * (factors[k, i] if i < count else f32(1))

@@ -18,7 +18,7 @@ _CLEARLY_BETTER = 16.0
 
 
 @scalar_function
-def gaussian_line(x: f32, level: f32, slope: f32, height: f32, centre: f32, sigma: f32) -> tuple[f32, tuple[f32, ...]]:
+def gaussian_line(x: f32, level: f32, slope: f32, height: f32, centre: f32, sigma: f32) -> model.Output:
     """Return the intensity and its derivatives."""
     t = (x - centre) / sigma
     bell = decay(f32(0.5) * t * t)
@@ -26,7 +26,7 @@ def gaussian_line(x: f32, level: f32, slope: f32, height: f32, centre: f32, sigm
     return level + slope * x + height * bell, (f32(1), x, bell, by_centre, by_centre * t)
 
 
-GAUSSIAN = model.Model(gaussian_line, (model.LEVEL, model.SLOPE, model.HEIGHT, model.CENTRE, model.WIDTH))
+GAUSSIAN = model.LineModel(gaussian_line, (model.LEVEL, model.SLOPE, model.HEIGHT, model.CENTRE, model.WIDTH))
 
 
 def _is_peak(excess: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ def _start(samples: Samples, sign: int) -> np.ndarray:
     return start
 
 
-def _straight_line(samples: Samples) -> np.ndarray:
+def straight_line(samples: Samples) -> np.ndarray:
     """Return the chi-square of a straight line."""
     x, y = samples.x[:, None], samples.data[:, 0]
     uniform = not samples.weighted and (samples.points == len(x)).all()
@@ -87,9 +87,9 @@ def _straight_line(samples: Samples) -> np.ndarray:
     return np.einsum("kp,kp->p", weighted, y) - sum_y**2 / total - (sum_xy - mean_x * sum_y) ** 2 / spread
 
 
-def best_gaussians(samples: Samples, sign: int, usual_sign: int) -> tuple[Optimum, np.ndarray, np.ndarray]:
+def _best_gaussians(samples: Samples, sign: int, usual_sign: int) -> tuple[Optimum, np.ndarray, np.ndarray]:
     """Return the optimum, the chi-square of a straight line, and the pixels whose sign is in doubt."""
-    straight = _straight_line(samples)
+    straight = straight_line(samples)
     optimum = minimise(GAUSSIAN, samples.x, samples.data, _start(samples, sign))
     pixels = np.flatnonzero(usual_sign * optimum.values[HEIGHT] < 0)
     if sign or not pixels.size:
@@ -107,18 +107,32 @@ def best_gaussians(samples: Samples, sign: int, usual_sign: int) -> tuple[Optimu
     return optimum, straight, pixels[~better & doubtful]
 
 
-def fit_gaussians(
-    wavelengths: np.ndarray, spectra: np.ndarray, deviations: np.ndarray | None, sign: int, usual_sign: int = 0
+def fit_lines(
+    wavelengths: np.ndarray,
+    spectra: np.ndarray,
+    deviations: np.ndarray | None,
+    sign: int,
+    usual_sign: int = 0,
+    shape: model.LineModel = GAUSSIAN,
 ) -> Fits:
-    """Fit ``spectra`` (wavelength, pixel) with a dip (``sign`` -1), a peak (1) or either (0); in doubt, the usual."""
+    """
+    Fit ``spectra`` (wavelength, pixel) with a dip (``sign`` -1), a peak (1) or either (0); in doubt, the usual.
+
+    Any other ``shape`` of line starts with the parameters of a Gaussian, and its first guess is made from the best one.
+    """
     with np.errstate(all="ignore"):
         samples = Samples.scaled(wavelengths, spectra, deviations)
-        return judge_gaussians(samples, *best_gaussians(samples, sign, usual_sign), sign)
+        optimum, straight, ambiguous = _best_gaussians(samples, sign, usual_sign)
+        if shape.first_guess:
+            optimum = minimise(shape, samples.x, samples.data, *shape.first_guess(samples, optimum))
+        return _judge(shape, samples, optimum, straight, ambiguous, sign)
 
 
-def judge_gaussians(samples: Samples, optimum: Optimum, straight: np.ndarray, ambiguous: np.ndarray, sign: int) -> Fits:
-    """Turn the result of `best_gaussians` into physical units, and flag the fits that cannot be trusted."""
-    (_, slope, height, centre, sigma), errors = optimum.values, samples.errors(optimum)
+def _judge(
+    shape: model.LineModel, samples: Samples, optimum: Optimum, straight: np.ndarray, ambiguous: np.ndarray, sign: int
+) -> Fits:
+    """Turn the optimum into physical units, and flag the fits that cannot be trusted."""
+    (_, slope, height, centre, sigma), errors = optimum.values[:PARAMETERS], samples.errors(optimum)
     size, width, span = np.abs(height), FWHM_PER_SIGMA * sigma, samples.last - samples.first
     constrained = (width <= span) & samples.is_resolved(centre, width) & np.isfinite(errors[CENTRE])
     constrained &= (2 * errors[HEIGHT] < size) & (2 * errors[SIGMA] < sigma)
@@ -129,5 +143,5 @@ def judge_gaussians(samples: Samples, optimum: Optimum, straight: np.ndarray, am
     constrained[ambiguous] = False
     wanted = sign * height >= 0
     status = samples.status(optimum, centre, constrained, wanted & samples.improves(optimum, straight, 3))
-    fits = samples.fits(GAUSSIAN, optimum, straight, size, status)
+    fits = samples.fits(shape, optimum, straight, size, status)
     return replace(fits, signal=fits.signal * wanted)

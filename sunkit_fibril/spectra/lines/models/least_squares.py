@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtri, fdtri, stdtrit
 
 from sunkit_fibril.spectra.lines.models.engine import Optimum
-from sunkit_fibril.spectra.lines.models.model import LEVEL, Model
-from sunkit_fibril.spectra.lines.status import FitStatus
+from sunkit_fibril.spectra.lines.models.model import LEVEL, LineModel
+from sunkit_fibril.spectra.lines.status import STATUS_TYPE, FitStatus
 
 # How often noise alone may lower chi-square enough to pass for a line, at any one centre and width.
 _FALSE_ALARM = 1e-4
@@ -42,6 +42,8 @@ class Fits:
     errors: np.ndarray
     scatter: np.ndarray
     """The root of chi-square per degree of freedom. Without uncertainties it is in the unit of the data."""
+    correlation: np.ndarray
+    """That of each residual with the next."""
     signal: np.ndarray
     """The root of how much lower chi-square is with the line or the cloud than without it."""
     size: np.ndarray
@@ -134,11 +136,13 @@ class Samples:
             return is_significant(gain, variance, added)
         return gain > _f_limits(len(self.x), added)[self._freedom(optimum)] * variance
 
-    def fits(self, model: Model, optimum: Optimum, before: np.ndarray, size: np.ndarray, status: np.ndarray) -> Fits:
+    def fits(
+        self, model: LineModel, optimum: Optimum, before: np.ndarray, size: np.ndarray, status: np.ndarray
+    ) -> Fits:
         """Flag fits of the wrong shape, and scale back. ``before`` is chi-square without the line or the cloud."""
         tolerated, freedom = (TOLERATED_MISFIT * size) ** 2, self._freedom(optimum).astype(np.float32)
         limit = (1.5 * self.deviation**2 if self.weighted else tolerated) * freedom
-        pixels = np.flatnonzero((optimum.chi_square > limit) & (status & ~np.uint8(FitStatus.NO_LINE) == 0))
+        pixels = np.flatnonzero((optimum.chi_square > limit) & (status & ~FitStatus.NO_LINE.value == 0))
         # The residuals of a wrong shape resemble their neighbours, and those of noise do not.
         count, shared = self.points[pixels], optimum.neighbour_products[pixels]
         correlated = shared / optimum.chi_square[pixels] > 3.5 / np.sqrt(count) - 4 / count
@@ -150,7 +154,15 @@ class Samples:
             error *= unit
             value += self.offset if kind is LEVEL else 0
         scatter, signal = np.sqrt([optimum.chi_square / freedom, before - optimum.chi_square]) / self.deviation
-        return Fits(parameters, errors, scatter, signal, size * self.scale, status)
+        return Fits(
+            parameters,
+            errors,
+            scatter,
+            optimum.neighbour_products / optimum.chi_square,
+            signal,
+            size * self.scale,
+            status,
+        )
 
     def is_resolved(self, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
         """Tell whether a component's FWHM is at least the spacing of the samples around its centre."""
@@ -170,7 +182,7 @@ class Samples:
             FitStatus.DEGENERATE: ~constrained,
             FitStatus.NO_LINE: ~significant,
         }
-        status = np.zeros(len(centre), np.uint8)
+        status = np.zeros(len(centre), STATUS_TYPE)
         for flag, failed in failures.items():
             status[failed] |= flag.value
         status[np.isnan(optimum.chi_square)] = FitStatus.NO_LINE

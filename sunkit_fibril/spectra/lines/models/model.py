@@ -14,10 +14,14 @@ from sunkit_fibril._utils.kernels import kernel_part
 
 #: Write a model's constants as ``f32(0.5)``. A plain 0.5 would turn the sums to double precision, at half the speed.
 f32 = np.float32
+#: What a model's function returns: the value, and its derivatives.
+Output = tuple[f32, tuple[f32, ...]]
 #: Not "nnan" or "ninf": failed steps are recognised by them.
 FAST_MATH = {"contract", "arcp", "nsz"}
 #: The decorator of a model's function, and of any function that it calls.
 scalar_function = kernel_part(forceinline=True, fastmath=FAST_MATH)
+_NUMERATOR = np.array([0.564189584, 5.91262621, 30.1801422, 93.1555805, 181.928533, 214.382389, 122.607932], f32)
+_DENOMINATOR = np.array([10.4798571, 53.9929069, 170.354002, 348.703918, 457.334479, 352.730625, 122.607932], f32)
 
 
 class Kind(NamedTuple):
@@ -44,17 +48,33 @@ CENTRE = Kind(relative_step=1.0, relative_to=1, low=-4.0, high=4.0, wavelength_p
 WIDTH = Kind(relative_step=0.5, low=1e-4, high=6.0, wavelength_power=1)
 
 
-class Model(NamedTuple):
+class LineModel(NamedTuple):
     """``function(x, *parameters)`` returns the value, and a tuple of its derivatives by the parameters."""
 
     function: Callable[..., Any]
     kinds: tuple[Kind, ...]
     has_background: bool = False
     """Whether the function takes the intensity of a given background after ``x``."""
+    first_guess: Callable[..., Any] | None = None
+    """For the shape of a line, a function of the samples and their best Gaussians that returns a start and priors."""
 
     def profile(self, *arguments: Any) -> np.ndarray:
         """Return the value alone, for arrays."""
         return self.function(*arguments)[0]
+
+
+@scalar_function
+def faddeeva(v: f32, a: f32) -> tuple[f32, f32, f32]:
+    """Return the Voigt function H(a, v), which is the real part of Faddeeva's, and its derivatives by v and by a."""
+    # SciPy's wofz cannot be vectorised. This is a ratio of polynomials in z = a - iv (Hui, Armstrong & Wray 1978).
+    v = np.minimum(np.maximum(v, f32(-60)), f32(60))
+    top_re, top_im, low_re, low_im = f32(0), f32(0), f32(1), f32(0)
+    for k in range(len(_NUMERATOR)):
+        top_re, top_im = top_re * a + top_im * v + _NUMERATOR[k], top_im * a - top_re * v
+        low_re, low_im = low_re * a + low_im * v + _DENOMINATOR[k], low_im * a - low_re * v
+    norm = f32(1) / (low_re * low_re + low_im * low_im)
+    real, imaginary = (top_re * low_re + top_im * low_im) * norm, (top_im * low_re - top_re * low_im) * norm
+    return real, f32(2) * (a * imaginary - v * real), f32(2) * (a * real + v * imaginary - f32(1 / np.sqrt(np.pi)))
 
 
 def decay(z: Any) -> Any:

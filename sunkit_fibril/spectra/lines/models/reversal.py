@@ -1,162 +1,189 @@
-"""A line with a reversed core: a broad Gaussian and a narrower one of the opposite sign, on a linear background."""
+"""A line with a reversed core: a Voigt profile and a Gaussian of the opposite sign, on a linear background."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sunkit_fibril.spectra.lines.models import gaussian, model
+from sunkit_fibril.spectra.lines.models import model
 from sunkit_fibril.spectra.lines.models.engine import Optimum, Prior, minimise
-from sunkit_fibril.spectra.lines.models.gaussian import gaussian_line
-from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, is_significant, sample_sum
+from sunkit_fibril.spectra.lines.models.gaussian import (
+    CENTRE,
+    FWHM_PER_SIGMA,
+    GAUSSIAN,
+    HEIGHT,
+    SIGMA,
+    SLOPE,
+    chord,
+    gaussian_line,
+)
+from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, sample_sum
 from sunkit_fibril.spectra.lines.models.model import f32, scalar_function
+from sunkit_fibril.spectra.lines.models.voigt import DAMPING, FLOOR_SPREAD, VOIGT, voigt_line
 from sunkit_fibril.spectra.lines.status import FitStatus
 
-PARAMETERS = 8
-LEVEL, SLOPE, HEIGHT, CENTRE, SIGMA, CORE_HEIGHT, CORE_CENTRE, CORE_SIGMA = range(PARAMETERS)
-# Where the data leave the two Gaussians free to trade against each other, weak priors choose. These are the standard
-# deviations of the distance between their centres and of the line's width, over the usual sigma, and of the core's
-# height, over the range of the spectrum.
-_OFFSET_PRIOR, _WIDTH_PRIOR, _HEIGHT_PRIOR = 0.3, 0.25, 1.2
-# The starts: the line's height and its sigma over the usual one, and the core's offset and sigma over that.
-_STARTS = ((1.5, 1.0, 0.0, 0.55), (1.0, 0.8, -0.6, 0.35), (1.0, 0.8, 0.6, 0.35))
-# A core that curves the profile less than this, relative to the line, only describes a flat bottom.
-_LEAST_CURVATURE = 1.5
-# Three more parameters lower chi-square by this much in 5% of fits to noise.
-_SOME_GAIN = 7.8
+PARAMETERS = 9
+CORE_HEIGHT, CORE_CENTRE, CORE_SIGMA = range(DAMPING + 1, PARAMETERS)
+# Where the data leave the two components free to trade against each other, priors choose. There are two kinds of
+# reversal. In a flare the line stays in its usual place and the core may be anywhere. In an umbral flash the two move
+# together. These are standard deviations of the line's centre, its width and the core's offset, over the usual sigma.
+_SHIFTED_CORE, _CENTRED_CORE = (0.3, 0.15, 1.5), (1.0, 0.3, 0.25)
+# Those of the damping, and of the core's height and the slope over the range of the spectrum.
+_DAMPING_PRIOR, _HEIGHT_PRIOR, _SLOPE_PRIOR = 0.12, 1.7, 0.004
+# The mean and the standard deviation of the depth of an absorption line behind a centred core, over its background.
+_DEPTH, _DEPTH_PRIOR = 0.7, 0.5
+# In chi-square: four standard deviations.
+_CLEARLY_BETTER = 16.0
+# The starts are the best of a grid, in usual sigmas: the line's centres, and the second component's centres and widths.
+_LINE_CENTRES, _SECOND_CENTRES, _SECOND_WIDTHS = (-0.3, 0, 0.3), np.linspace(-3, 3, 21), (0.3, 0.6)
+# A second component further than this many sigmas from the line is no core, and one nearer than this is no neighbour.
+_FURTHEST_CORE, _NEAREST_NEIGHBOUR = 2.0, 1.2
+
+
+class UsualLine(NamedTuple):
+    """The line of most pixels, in Angstrom from the middle of the window."""
+
+    sign: int
+    centre: float
+    sigma: float
+    damping: float
 
 
 @scalar_function
-def two_gaussians(
+def reversed_line(
     x: f32,
     level: f32,
     slope: f32,
     height: f32,
     centre: f32,
     sigma: f32,
+    damping: f32,
     core_height: f32,
     core_centre: f32,
     core_sigma: f32,
-) -> tuple[f32, tuple[f32, ...]]:
+) -> model.Output:
     """Return the intensity and its derivatives."""
-    line, by_line = gaussian_line(x, level, slope, height, centre, sigma)
+    line, by_line = voigt_line(x, level, slope, height, centre, sigma, damping)
     core, by_core = gaussian_line(x, f32(0), f32(0), core_height, core_centre, core_sigma)
     return line + core, by_line + by_core[2:]
 
 
-REVERSAL = model.Model(two_gaussians, (*gaussian.GAUSSIAN.kinds, model.HEIGHT, model.CENTRE, model.WIDTH))
+REVERSAL = model.LineModel(reversed_line, (*VOIGT.kinds, model.HEIGHT, model.CENTRE, model.WIDTH))
 
 
-def reversal_profile(offsets: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-    """Evaluate the model at ``offsets`` from the middle of the window, in Angstrom. A core of NaN is no core."""
-    line = gaussian.GAUSSIAN.profile(offsets, *parameters[:CORE_HEIGHT])
-    if len(parameters) == CORE_HEIGHT:
-        return line
-    return line + np.nan_to_num(gaussian.GAUSSIAN.profile(offsets, 0, 0, *parameters[CORE_HEIGHT:]))
+def line_profile(offsets: np.ndarray, parameters: np.ndarray, with_core: bool = True) -> np.ndarray:
+    """Evaluate any model of a line, which its number of ``parameters`` tells. A core of NaN is no core."""
+    # Files of version 2 hold a core on a Gaussian.
+    line, core = (parameters[:-3], parameters[-3:]) if len(parameters) > len(VOIGT.kinds) else (parameters, ())
+    profile = (VOIGT if len(line) == len(VOIGT.kinds) else GAUSSIAN).profile(offsets, *line)
+    return profile + np.nan_to_num(GAUSSIAN.profile(offsets, 0, 0, *core)) if len(core) and with_core else profile
 
 
-def _fit_two(samples: Samples, sign: int, usual_sigma: float, single: np.ndarray) -> Optimum:
-    """Fit both Gaussians. ``single`` is the chi-square of one, which gives the first estimate of the noise."""
+def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> Fits:
+    """Fit a line and a core to every spectrum. ``straight`` is the chi-square of a straight line."""
+    usual = usual._replace(centre=usual.centre / samples.half_span, sigma=usual.sigma / samples.half_span)
 
-    def fit(start: np.ndarray, noise: np.ndarray) -> Optimum:
-        priors = (
-            Prior({CORE_CENTRE: 1, CENTRE: -1}, 0, noise / (_OFFSET_PRIOR * usual_sigma)),
-            Prior({SIGMA: 1}, usual_sigma, noise / (_WIDTH_PRIOR * usual_sigma)),
+    level = np.abs(chord(samples)[0] + samples.offset / samples.scale)
+
+    def fit(start: np.ndarray, noise: np.ndarray, spreads: tuple[float, ...]) -> Optimum:
+        centre, width, offset = (noise / (spread * usual.sigma) for spread in spreads)
+        priors = [
+            Prior({CENTRE: 1}, usual.centre, centre),
+            Prior({SIGMA: 1}, usual.sigma, width),
+            Prior({CORE_CENTRE: 1, CENTRE: -1}, 0, offset),
+            Prior({DAMPING: 1}, usual.damping, noise / _DAMPING_PRIOR),
+            Prior({DAMPING: 1}, 0, noise / FLOOR_SPREAD, is_floor=True),
             Prior({CORE_HEIGHT: 1}, 0, noise / _HEIGHT_PRIOR),
-        )
+        ]
+        if spreads is _CENTRED_CORE:
+            priors.append(Prior({SLOPE: 1}, 0, noise / _SLOPE_PRIOR))
+        if spreads is _CENTRED_CORE and usual.sign < 0:
+            priors.append(Prior({HEIGHT: 1}, -_DEPTH * level, noise / (_DEPTH_PRIOR * np.maximum(level, 0.5))))
         return minimise(REVERSAL, samples.x, samples.data, start, priors)
 
-    level, slope = gaussian.chord(samples)
+    def take_if(better: np.ndarray, other: Optimum) -> None:
+        best.take_from(other, np.arange(len(better)), better)
+
+    with_core, with_neighbour, chi_square = _grid_starts(samples, usual)
+    middle, first_noise = _centred_start(samples, usual), np.sqrt(chi_square / samples.points)
+    best, other, rival = (fit(start, first_noise, _SHIFTED_CORE) for start in (with_core, middle, with_neighbour))
+    take_if(~(best.objective <= other.objective), other)
+    # Residuals that resemble their neighbours hold less information than their number suggests.
+    correlation = np.clip(np.nan_to_num(best.neighbour_products / best.chi_square), 0, 0.8)
+    variance = best.chi_square / (samples.points - PARAMETERS) * (1 + correlation) / (1 - correlation)
+    # The gap between a line and a shifted neighbour of the same sign looks like a reversed core. If neither describes
+    # the profile, the neighbour must fit much better.
+    has_neighbour = np.abs(rival.values[CORE_CENTRE] - rival.values[CENTRE]) > _NEAREST_NEIGHBOUR * usual.sigma
+    has_neighbour &= rival.objective < best.objective - 50 * correlation * variance
+
+    centred = fit(np.where(best.converged, best.values, middle), np.sqrt(variance), _CENTRED_CORE)
+    # The centred core is preferred unless it fits clearly worse. Its errors then reach halfway to the other solution.
+    values = np.where(best.converged, best.values, centred.values)
+    take_if(centred.converged & ~(centred.chi_square > best.chi_square + _CLEARLY_BETTER * variance), centred)
+
+    (_, _, height, centre, sigma, _, _, core_centre, core_sigma), errors = best.values, samples.errors(best)
+    # The two heights trade against each other without harm to the centres, so the centres are what is judged.
+    constrained = np.isfinite(errors).all(axis=0) & (2 * errors[CENTRE] < sigma) & (2 * errors[CORE_CENTRE] < sigma)
+    constrained &= (2 * sigma < samples.last - samples.first) & (np.abs(core_centre - centre) < _FURTHEST_CORE * sigma)
+    constrained &= samples.is_resolved(core_centre, FWHM_PER_SIGMA * core_sigma)
+    status = samples.status(best, centre, constrained, samples.improves(best, straight, PARAMETERS - 2))
+    status[has_neighbour] |= FitStatus.POOR_FIT.value
+    best.variances[:] = np.fmax(best.variances, ((best.values - values) / 2) ** 2 / samples.variance(best))
+    return samples.fits(REVERSAL, best, straight, np.maximum(np.abs(height), 1), status)
+
+
+def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the best usual line with a core, that with a neighbour of its own sign, and the lower chi-square."""
+    x, grid = samples.x[:, None], np.meshgrid(_LINE_CENTRES, _SECOND_CENTRES, _SECOND_WIDTHS)
+    shift, second_shift, second_sigma = np.reshape(grid, (3, -1)) * usual.sigma
+    centre, second_centre = usual.centre + shift, usual.centre + second_shift
+    line_shapes = VOIGT.profile(x, 0, 0, 1, centre, usual.sigma, usual.damping)
+    # The level, the slope and both heights are linear. The gaps in a spectrum are bridged for this.
+    design = np.transpose(
+        np.broadcast_arrays(1, x, line_shapes, GAUSSIAN.profile(x, 0, 0, 1, second_centre, second_sigma))
+    )
+    design[np.abs(design) < 1e-6] = 0
+    basis, triangle = np.linalg.qr(design)
+    values = samples.data[:, 0].copy()
+    for pixel in np.flatnonzero(samples.points < len(x)):
+        valid = samples.data[:, 1, pixel] > 0
+        values[:, pixel] = np.interp(samples.x, samples.x[valid], values[valid, pixel])
+    solve = (np.linalg.pinv(triangle, 1e-6) @ basis.swapaxes(1, 2)).astype(f32)
+    height, second = (values.T @ solve[:, row].T * usual.sign for row in (2, 3))
+    explained = sum((values.T @ basis[..., row].T.astype(f32)) ** 2 for row in (2, 3))
+    offset, starts, left = np.abs(second_centre - centre) / usual.sigma, [], []
+    for allowed in ((second < 0) & (offset < _FURTHEST_CORE), (second > 0) & (offset > _NEAREST_NEIGHBOUR)):
+        score = explained * (allowed & (height > 0))
+        best = score.argmax(axis=1)
+        linear = np.einsum("pik,kp->ip", solve[best], values)
+        left.append(sample_sum((values - np.einsum("pki,ip->kp", design.astype(f32)[best], linear)) ** 2))
+        linear[0, score.max(axis=1) <= 0] = np.nan
+        line = *linear[:3], centre[best], usual.sigma, usual.damping
+        starts.append(np.array(np.broadcast_arrays(*line, linear[3], second_centre[best], second_sigma[best])))
+    # A neighbour that is far worse than a core on the grid will not overtake it.
+    starts[1][0, left[1] > 2 * left[0]] = np.nan
+    return starts[0], starts[1], np.minimum(*left)
+
+
+SL = 0.01
+CR = 0.5
+CS = 100
+
+
+def _centred_start(samples: Samples, usual: UsualLine) -> np.ndarray:
+    """Return a strong core in the middle of each spectrum's own line, which may be far from the usual place."""
+    level, slope = chord(samples)
     excess = np.where(samples.data[:, 1] > 0, samples.data[:, 0] - level - slope * samples.x[:, None], 0)
     weights = np.abs(excess) * samples.steps[:, None]
     centre = sample_sum(weights * samples.x[:, None]) / sample_sum(weights)
-    optima = []
-    for height, width, offset, ratio in _STARTS:
-        sigma = width * usual_sigma
-        line, core = (sign * height, centre, sigma), (sign * (0.5 - height), centre + offset * sigma, ratio * sigma)
-        start = np.array(np.broadcast_arrays(level, slope, *line, *core))
-        optima.append(fit(start, np.fmin(np.sqrt(single / samples.points), 0.1)))
-    best = optima[0]
-    for other in optima[1:]:
-        best.take_from(other, np.arange(len(level)), other.objective < best.objective)
-    for _ in range(2):
-        # Residuals that resemble their neighbours hold less information than their number suggests.
-        correlation = np.clip(np.nan_to_num(best.neighbour_products / best.chi_square), 0, 0.8)
-        variance = best.chi_square / (samples.points - PARAMETERS) * (1 + correlation) / (1 - correlation)
-        best = fit(best.values, np.sqrt(variance))
-    return best
-
-
-def fit_reversals(
-    wavelengths: np.ndarray,
-    spectra: np.ndarray,
-    deviations: np.ndarray | None,
-    *,
-    polarity: int,
-    sign: int,
-    width: float,
-    noise: np.ndarray,
-    seen_reversed: np.ndarray,
-    filled: np.ndarray,
-) -> Fits:
-    """
-    Fit ``spectra`` (wavelength, pixel) with one Gaussian, or with two where the data call for it.
-
-    ``sign`` and ``width`` are those of the usual line, and ``polarity`` is the sign required of a single Gaussian,
-    or 0. ``seen_reversed`` lists the pixels that plainly have a reversed core, and ``filled`` tells which seem to
-    have a weak one. The parameters of the core are NaN where it is not kept.
-    """
-    with np.errstate(all="ignore"):
-        every = Samples.scaled(wavelengths, spectra, deviations)
-        single, straight, ambiguous = gaussian.best_gaussians(every, polarity, sign)
-        plain = gaussian.judge_gaussians(every, single, straight, ambiguous, polarity)
-        plain.status[seen_reversed] |= FitStatus.REVERSED.value
-        no_core = np.full((3, len(straight)), np.nan, np.float32)
-        fits = replace(
-            plain, parameters=np.vstack([plain.parameters, no_core]), errors=np.vstack([plain.errors, no_core])
-        )
-        noise = np.ones_like(noise) if every.weighted else noise
-        # A second Gaussian cannot gain more than the whole chi-square of the first.
-        no_room = ~is_significant(single.chi_square / every.deviation**2, noise**2)
-        explained = (plain.scatter < noise) | (no_room & (sign * plain.parameters[HEIGHT] > 0))
-        explained &= (plain.status == 0) & ~filled
-        pixels = np.flatnonzero(every.can_fit(PARAMETERS) & ~explained)
-        samples, noise = every.take(pixels), noise[pixels]
-        optimum = _fit_two(samples, sign, width / gaussian.FWHM_PER_SIGMA / every.half_span, single.chi_square[pixels])
-        seen = plain.status[pixels] & FitStatus.REVERSED.value != 0
-        double = _judge(samples, optimum, straight[pixels], seen)
-
-        _, _, height, centre, sigma, core_height, core_centre, core_sigma = double.parameters
-        curved = np.abs(core_height / height) * (sigma / core_sigma) ** 2 > _LEAST_CURVATURE
-        gain = (single.chi_square[pixels] - optimum.chi_square) / samples.deviation**2
-        # No real line is a Gaussian, so a better fit is not enough. The profile must show signs of a second
-        # component, or that component must be a distinct one that leaves nothing but noise.
-        signs = filled[pixels] | (plain.status[pixels] != 0) | (sign * plain.parameters[HEIGHT, pixels] < 0)
-        distinct = curved & (np.abs(core_centre - centre) < sigma) & (double.scatter < 1.5 * noise)
-        kept = seen | (
-            (double.status == 0)
-            & np.where(signs, gain > _SOME_GAIN * noise**2, distinct & is_significant(gain, noise**2))
-        )
-        for name, array in vars(fits).items():
-            array[..., pixels[kept]] = getattr(double, name)[..., kept]
-        return fits
-
-
-def _judge(samples: Samples, optimum: Optimum, straight: np.ndarray, seen_reversed: np.ndarray) -> Fits:
-    (_, _, height, centre, sigma, _, core_centre, core_sigma), errors = optimum.values, samples.errors(optimum)
-    # The two heights trade against each other without harm to the centres, so the centres are what is judged.
-    constrained = np.isfinite(errors).all(axis=0) & (2 * errors[CENTRE] < sigma) & (2 * errors[CORE_CENTRE] < sigma)
-    constrained &= (2 * sigma < samples.last - samples.first) & (np.abs(core_centre - centre) < 2 * sigma)
-    constrained &= samples.is_resolved(core_centre, gaussian.FWHM_PER_SIGMA * core_sigma)
-    significant = seen_reversed | samples.improves(optimum, straight, 6)
-    status = samples.status(optimum, centre, constrained, significant)
-    return samples.fits(REVERSAL, optimum, straight, np.maximum(np.abs(height), 1), status)
+    line, core = (1.5 * usual.sign, centre, usual.sigma, usual.damping), (-usual.sign, centre, 0.55 * usual.sigma)
+    return np.array(np.broadcast_arrays(level, slope, *line, *core))
 
 
 def peaks_and_dip(parameters: np.ndarray) -> np.ndarray:
     """Return (offset or intensity; blue peak, dip or red peak; pixel) for emission lines, NaN where there is no dip."""
     steps = np.linspace(-3, 3, 121, dtype=np.float32)[:, None]
-    offsets = parameters[CORE_CENTRE] + steps * np.sqrt(parameters[SIGMA] * parameters[CORE_SIGMA])
-    profile = reversal_profile(offsets, parameters)
+    offsets = parameters[-2] + steps * np.sqrt(parameters[SIGMA] * parameters[-1])
+    profile = line_profile(offsets, parameters)
     rising = np.diff(profile, axis=0) > 0
     tops, bottoms = rising[:-1] & ~rising[1:], ~rising[:-1] & rising[1:]
     blue, red, index = tops.argmax(axis=0), len(tops) - 1 - tops[::-1].argmax(axis=0), np.arange(len(tops))[:, None]
@@ -165,4 +192,4 @@ def peaks_and_dip(parameters: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         vertex = (before - after) / (2 * (before - 2 * at + after))
         places = offsets[1] + (np.array([blue, dip, red]) + vertex) * (offsets[-1] - offsets[0]) / (len(steps) - 1)
-        return np.where(tops.sum(axis=0) == 2, [places, reversal_profile(places, parameters)], np.nan)
+        return np.where(tops.sum(axis=0) == 2, [places, line_profile(places, parameters)], np.nan)

@@ -1,0 +1,108 @@
+"""Add a reversed core to the fits that need one."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+
+from sunkit_fibril.spectra.lines.misfit import unusual_misfits
+from sunkit_fibril.spectra.lines.models import reversal, voigt
+from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, FWHM_PER_SIGMA, HEIGHT, straight_line
+from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, is_significant, window_middle
+from sunkit_fibril.spectra.lines.setup import LineSetup
+from sunkit_fibril.spectra.lines.status import FitStatus
+
+# A core that curves the profile less than this, relative to the line, only describes a flat bottom.
+_LEAST_CURVATURE = 1.5
+# Three more parameters lower chi-square by this much in 1% of fits to noise.
+_SOME_GAIN = 11.3
+_FEWEST_PLAIN, _TRIALS = 20, 128
+_SECOND_COMPONENT = (FitStatus.REVERSED | FitStatus.POOR_FIT).value
+# A weak core is expected where this share of a square of this many pixels a side plainly needs one.
+_COMMON, _NEIGHBOURHOOD = 0.3, 5
+
+
+def add_cores(setup: LineSetup, plain: Fits) -> Fits:
+    """Return the images of ``plain`` Voigt fits, with a core where the data call for one. Elsewhere the core is NaN."""
+    good = (plain.status == 0) & (setup.usual_line.sign * plain.parameters[HEIGHT] > 0)
+    good &= np.count_nonzero(good) >= max(_FEWEST_PLAIN, 0.1 * good.size)
+    usual, strongest = _usual_line(setup, plain, good), _strongest_absorption(setup, plain, good)
+    no_core = np.full((3, *plain.status.shape), np.nan, np.float32)
+    fits = Fits(**{name: values.copy() for name, values in vars(plain).items()})
+    fits = replace(fits, parameters=np.vstack([plain.parameters, no_core]), errors=np.vstack([plain.errors, no_core]))
+    flat = {name: values.reshape(*values.shape[:-2], -1) for name, values in vars(fits).items()}
+
+    among_cores = uniform_filter((plain.status & _SECOND_COMPONENT != 0).astype(np.float32), _NEIGHBOURHOOD) > _COMMON
+
+    @np.errstate(all="ignore")
+    def refit(block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> None:
+        status, scatter, height = (
+            each[rows].ravel() for each in (plain.status, plain.scatter, plain.parameters[HEIGHT])
+        )
+        noise = setup.typical_noise * setup.core_tests.noise_factor(block) if deviations is None else 1 + 0 * scatter
+        freedom = np.isfinite(block).sum(axis=0) - len(plain.parameters)
+        signs = (status != 0) | among_cores[rows].ravel() | (usual.sign * height < 0)
+
+        def try_cores(pixels: np.ndarray) -> np.ndarray:
+            samples = Samples.scaled(setup.wavelengths, block, deviations).take(pixels)
+            double = reversal.fit_reversals(samples, usual, straight_line(samples))
+            gain = scatter[pixels] ** 2 * freedom[pixels] - double.scatter**2 * (freedom[pixels] - 3)
+            # No real line is a Voigt profile, so a better fit is not enough. The profile must show signs of a second
+            # component, or that component must be a distinct one that leaves nothing but noise.
+            distinct = _is_distinct(double, noise[pixels]) & is_significant(gain, noise[pixels] ** 2)
+            needed = status[pixels] & _SECOND_COMPONENT != 0
+            double.status[needed] &= ~FitStatus.NO_LINE.value
+            kept = needed | (
+                (double.status == 0) & np.where(signs[pixels], ~(gain <= _SOME_GAIN * noise[pixels] ** 2), distinct)
+            )
+            for name, values in flat.items():
+                values[..., rows.start * plain.status.shape[1] + pixels[kept]] = getattr(double, name)[..., kept]
+            return pixels[kept]
+
+        possible = (freedom > 3) & (np.fmax.reduce(block) > np.fmin.reduce(block))
+        # Emission weakens an absorption line. One that is unusually strong has a second absorber instead.
+        possible &= ~(_absorption(setup, block) > strongest)
+        unexplained = np.flatnonzero(possible & ~signs & ((scatter / noise) ** 2 > 1 + np.sqrt(8 / freedom)))
+        # In a real scan no fit leaves only noise, so a few are tried first.
+        first = np.union1d(np.flatnonzero(possible & signs), unexplained[:: len(unexplained) // _TRIALS + 1])
+        if first.size and not signs[try_cores(first)].all() and (rest := np.setdiff1d(unexplained, first)).size:
+            try_cores(rest)
+
+    setup.map_blocks(refit, "Fitting cores", setup.band)
+    # In a scan with cores nearly everywhere, those fits say what is usual.
+    reference = plain if np.mean(plain.status == 0) > 0.5 else fits
+    fits.status[unusual_misfits(setup, fits, reference, pooled=False) & (fits.status == 0)] = FitStatus.POOR_FIT
+    return fits
+
+
+def _is_distinct(double: Fits, noise: np.ndarray) -> np.ndarray:
+    _, _, height, centre, sigma, _, core_height, core_centre, core_sigma = double.parameters
+    curved = np.abs(core_height / height) * (sigma / core_sigma) ** 2 > _LEAST_CURVATURE
+    return curved & (np.abs(core_centre - centre) < sigma) & (double.scatter < 1.5 * noise)
+
+
+def _absorption(setup: LineSetup, spectra: np.ndarray) -> np.ndarray:
+    """Return the equivalent width of each spectrum, against the ends of the window."""
+    ends = spectra[[0, 1, -2, -1]].mean(axis=0)
+    return np.trapezoid(1 - spectra / ends, setup.wavelengths, axis=0)
+
+
+def _strongest_absorption(setup: LineSetup, plain: Fits, good: np.ndarray) -> float:
+    """Return the equivalent width that few of the ``good`` fits exceed, or infinity if that is not known."""
+    if setup.usual_line.sign > 0 or not good.any():
+        return np.inf
+    some = plain.parameters[:, good][:, :: np.count_nonzero(good) // 2000 | 1]
+    profiles = voigt.VOIGT.profile((setup.wavelengths - window_middle(setup.wavelengths))[:, None], *some)
+    return float(np.quantile(_absorption(setup, profiles), 0.9))
+
+
+def _usual_line(setup: LineSetup, plain: Fits, good: np.ndarray) -> reversal.UsualLine:
+    """Return the median of the good fits, or else the line of the mean profile."""
+    line = setup.usual_line
+    if not good.any():
+        return reversal.UsualLine(
+            line.sign, line.centre - window_middle(setup.wavelengths), line.width / FWHM_PER_SIGMA, 0.0
+        )
+    return reversal.UsualLine(
+        line.sign, *np.median(plain.parameters[CENTRE : voigt.DAMPING + 1, good], axis=1).tolist()
+    )
