@@ -16,7 +16,7 @@ class OptionNeededError(ValueError):
 class ScaleError(OptionNeededError):
     """Nothing says how large a pixel is."""
 
-    options = ("scale",)
+    options: tuple[str, ...] = ("scale",)
 
 
 class UndatedDiskError(ScaleError):
