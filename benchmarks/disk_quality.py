@@ -82,7 +82,7 @@ def screening() -> Table:
         ["frames", "number", "usable", "refused", "obscured", "unevenness", "offset, arcsec", "smear", "sharpness"],
         rows,
         "NSO/GONG display JPEGs under a GONG header, sorted into clear and spoiled by the HAlphaAnomalyzer project. "
-        "The first two rows were in view while the limb's test was designed, so they are no independent test of it. "
+        "All of them were in view while the limb's test was designed, so they are no independent test of it. "
         "Twelve of the clear frames were not seen when the limits on cloud, blur and noise were set.",
     )
 
@@ -126,7 +126,7 @@ def null_test() -> Table:
         "Close-ups that are taken for the whole Sun",
         ["images", "number", "as they are", "a random crop", "behind a round field stop"],
         rows,
-        "Every count should be 0. About 40 of the images were in view while the test of the limb was designed.",
+        "Every count should be 0. Some images of each row were in view while the test of the limb was designed.",
     )
 
 

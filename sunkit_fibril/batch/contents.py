@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sunkit_fibril._world.headers.cards import as_cards
 from sunkit_fibril.batch.task import write_whole
 from sunkit_fibril.io.results import write_result
 
@@ -14,7 +13,7 @@ def _write_without_image(tracing: Any, path: Path) -> None:
 
 
 def _write_catalog(tracing: Any, path: Path) -> None:
-    header = as_cards(tracing.mask.meta)
+    header = {key.upper(): value for key, value in tracing.mask.meta.items()}
     write_result(
         path, kind="FibrilCatalog", version=1, tables={"catalog": tracing.catalog}, attributes={"mask": header}
     )
