@@ -8,6 +8,7 @@ from ._world.cube.make import make_cube as make_cube
 from ._world.make_map import make_map as make_map
 from .analysis.scans.trace import trace_scan as trace_scan
 from .analysis.shear import shear_angle as shear_angle
+from .batch.jobs import filament_files as filament_files
 from .batch.jobs import fit_files as fit_files
 from .batch.jobs import quick_look_files as quick_look_files
 from .batch.jobs import segment_files as segment_files
@@ -17,6 +18,8 @@ from .batch.report import BatchReport as BatchReport
 from .fibrils.result import FibrilTracing as FibrilTracing
 from .fibrils.trace import trace_fibrils as trace_fibrils
 from .fibrils.training.train import train as train
+from .filaments.find import find_filaments as find_filaments
+from .filaments.result import Filaments as Filaments
 from .io.cubes.read import read_cube as read_cube
 from .io.images import read_map as read_map
 from .io.sequences import read_sequence as read_sequence

@@ -1,6 +1,8 @@
 from .axial import axial_dispersion as axial_dispersion
 from .axial import axial_mean as axial_mean
 from .export import write_centre_lines as write_centre_lines
+from .filament_tracks.result import FilamentTracks as FilamentTracks
+from .filament_tracks.track import track_filaments as track_filaments
 from .orientation import dense_orientation as dense_orientation
 from .potential import potential_field as potential_field
 from .radial import order_outwards as order_outwards

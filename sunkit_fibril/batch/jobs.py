@@ -15,7 +15,7 @@ from sunkit_fibril.batch.naming import Inputs, plan_frames, plan_results
 from sunkit_fibril.batch.report import BatchReport
 from sunkit_fibril.batch.schedulers import Workers, run_job
 from sunkit_fibril.batch.stamps import digest, file_digest
-from sunkit_fibril.batch.summary import check_summary_path, write_summary
+from sunkit_fibril.batch.summary import check_hek_path, check_summary_path, write_hek, write_summary
 from sunkit_fibril.batch.task import Job
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
 from sunkit_fibril.io.dated_names import read_dated_map
@@ -108,6 +108,63 @@ def trace_files(
     report = _run(plan, job, scheduler, workers)
     if table is not None:
         write_summary(report.summary(), table)
+    return report
+
+
+def filament_files(
+    inputs: Inputs,
+    output: str | os.PathLike = ".",
+    *,
+    plot: bool = False,
+    summary: str | os.PathLike | None = None,
+    hek: str | os.PathLike | None = None,
+    time_pattern: str | None = None,
+    overwrite: bool = False,
+    workers: Workers = 1,
+    scheduler: Any = None,
+    **options: Any,
+) -> BatchReport:
+    """
+    Find the filaments in many images, and write each result as ``NAME.filaments.fits``.
+
+    Parameters
+    ----------
+    inputs, output, plot, summary, time_pattern, overwrite, workers, scheduler
+        As in `trace_files`.
+    hek : path-like, optional
+        Also write the `Filaments.hek_catalog` of all the images to this CSV file. An earlier such table is replaced.
+    **options
+        Options of `read_map` and `find_filaments`.
+
+    Returns
+    -------
+    `BatchReport`
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import astropy.units as u
+    >>> import sunkit_fibril as sf
+    >>> disk = sf.data.simulate_filaments(size=400, count=2).image
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     disk.submap([110, 70] * u.pix, top_right=[215, 305] * u.pix).save(f"{folder}/frame.fits")
+    ...     sf.filament_files(folder, f"{folder}/found")
+    <BatchReport: 1 written, 0 already up to date, 0 failed>
+    """
+    read, find = _share_options(options, sf.read_map, sf.find_filaments)
+    plan, read = _plan_images(inputs, output, "filaments", read, time_pattern)
+    recipe = digest([read.keywords, find.keywords, file_digest(_SHIPPED_WEIGHTS / "filaments.safetensors")])
+    table = None if summary is None else check_summary_path(summary, overwrite=overwrite, counted="filaments")
+    hek_table = None if hek is None else check_hek_path(hek, overwrite=overwrite)
+    if table and hek_table and table.resolve() == hek_table.resolve():
+        raise ValueError(f"summary and hek are both {str(table)!r}; give each table a name of its own.")
+    report = _run(
+        plan, Job("filaments", read, find, sf.Filaments.read, recipe, plot, overwrite, True), scheduler, workers
+    )
+    if table is not None:
+        write_summary(report.summary(), table)
+    if hek_table is not None and report.results:
+        write_hek([sf.Filaments.read(path).hek_catalog() for path in report.results.values()], hek_table)
     return report
 
 
@@ -382,6 +439,7 @@ def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -
 
 def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) -> BatchReport:
     outcomes = run_job(plan, job, scheduler, workers)
+    counted = {"fibrils": "fibrils", "catalog": "fibrils", "filaments": "filaments"}.get(job.product, "")
     refused = {source: cards for source in plan if (cards := outcomes[source].skipped)}
     return BatchReport(
         results={source: plan[source] for source in plan if not (outcomes[source].failure or source in refused)},
@@ -390,5 +448,6 @@ def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) 
         failures={source: cause for source in plan if (cause := outcomes[source].failure)},
         remedies={source: options for source in plan if (options := outcomes[source].remedies)},
         skipped={source: cards[REASONS_KEY] for source, cards in refused.items()},
-        _frames={source: refused.get(source, {}) for source in plan} if job.product in ("fibrils", "catalog") else None,
+        _frames={source: refused.get(source, {}) for source in plan} if counted else None,
+        _counted=counted,
     )

@@ -4,6 +4,7 @@
 #: same input and options would give other numbers than in the last release, so that a rerun computes them again.
 METHOD_VERSIONS = {
     "fibrils": 2,
+    "filaments": 1,
     "lines": 2,
     "measures": 2,
     "cloud": 2,

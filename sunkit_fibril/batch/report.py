@@ -47,11 +47,13 @@ class BatchReport:
     skipped: dict[Path, str] = field(default_factory=dict)
     # Every input of a batch of tracings, in order, with the header cards of those that were skipped.
     _frames: dict[Path, dict[str, Any]] | None = None
+    # What the summary counts in each frame.
+    _counted: str = "fibrils"
 
     def summary(self) -> QTable:
         """Return a row for each input of `trace_files`, with its quality and fibrils; see :ref:`summary`."""
         if self._frames is None:
-            raise ValueError("Only the report of trace_files or trace_scan_files has a summary.")
+            raise ValueError("Only the report of trace_files, trace_scan_files or filament_files has a summary.")
         rows = []
         for source, cards in self._frames.items():
             if source in self.results:
@@ -60,7 +62,7 @@ class BatchReport:
                 rows.append(frame_row(source, "skipped", cards))
             else:
                 rows.append(frame_row(source, "failed", cards) | {"reasons": self.failures[source]})
-        return make_summary(rows)
+        return make_summary(rows, self._counted)
 
     def __str__(self) -> str:
         written = len(self.results) - len(self.kept)

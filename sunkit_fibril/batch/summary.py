@@ -9,7 +9,7 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import MaskedColumn
+from astropy.table import MaskedColumn, vstack
 from astropy.time import Time
 
 from sunkit_fibril._utils.errors import OutputExistsError
@@ -53,23 +53,33 @@ def traced_row(source: Path, result: Path) -> dict[str, Any]:
     return row | {"total_length": catalog["length"].sum()}
 
 
-def make_summary(rows: list[dict[str, Any]]) -> ResultTable:
+def make_summary(rows: list[dict[str, Any]], counted: str) -> ResultTable:
     """Return the rows as a table. What a row lacks is NaN, empty text, or masked."""
     table = ResultTable(rows, names=list(_COLUMNS))
     undated = np.asarray(table["time"] == "")
     table["time"] = Time(np.ma.array(np.where(undated, "2000-01-01", table["time"]), mask=undated), format="isot")
     table["fibrils"] = np.ma.masked_less(table["fibrils"].data, 0)
+    table.rename_column("fibrils", counted)
     return table
 
 
-def check_summary_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
+def check_summary_path(path: str | os.PathLike[str], *, overwrite: bool, counted: str = "fibrils") -> Path:
     """Raise unless a summary may be written there. An earlier summary may always be replaced."""
+    return _check_path(path, "summary", re.escape(",".join(_COLUMNS).replace("fibrils", counted)), overwrite)
+
+
+def check_hek_path(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
+    """Raise unless a table in HEK's columns may be written there. One from an earlier run may always be replaced."""
+    return _check_path(path, "hek", "event_type,event_starttime,event_endtime,frm_name,.*,skel_chaincode", overwrite)
+
+
+def _check_path(path: str | os.PathLike[str], option: str, heading: str, overwrite: bool) -> Path:
     path = Path(path).expanduser()
     if path.suffix.lower() != ".csv":
-        raise ValueError(f"summary is {str(path)!r}; give a name that ends in .csv.")
+        raise ValueError(f"{option} is {str(path)!r}; give a name that ends in .csv.")
     if path.is_file() and not overwrite:
         with path.open("rb") as file:
-            if file.readline(1000).rstrip() != ",".join(_COLUMNS).encode():
+            if not re.fullmatch(heading.encode(), file.readline(1000).rstrip()):
                 raise OutputExistsError(
                     f"{path} exists, and is not the summary of an earlier run. Choose another name, or pass "
                     "overwrite=True to replace it."
@@ -86,6 +96,17 @@ def write_summary(summary: ResultTable, path: Path) -> None:
             cells[name] = MaskedColumn(np.ma.masked_invalid(summary[name].value), format=".6g")
         elif blank == "" and name != "time":
             cells[name] = [_NOT_TEXT.sub("'", text) for text in summary[name]]
+    _write_csv(cells, path)
+
+
+def write_hek(catalogs: list[ResultTable], path: Path) -> None:
+    """Write the tables of `Filaments.hek_catalog` as one CSV file."""
+    cells = vstack(catalogs)
+    cells["obs_observatory"] = np.array([_NOT_TEXT.sub("'", text) for text in cells["obs_observatory"]], str)
+    _write_csv(cells, path)
+
+
+def _write_csv(cells: ResultTable, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         atomic_write(path, overwrite=True) as draft,

@@ -22,6 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("trace", "trace the fibrils in images", _add_trace),
         ("trace-scan", "trace the fibrils in scans, with their velocities", _add_trace_scan),
         ("track", "follow the fibrils of a time series", _add_track),
+        ("filaments", "find the filaments on the disk, with their spines and chirality", _add_filaments),
         ("fit", "fit the line profile at every pixel of scans", _add_fit),
         ("quicklook", "make a colour picture of each scan", _add_quick_look),
         ("segment", "sort the spectra of scans into one set of classes", _add_segment),
@@ -49,6 +50,18 @@ def _add_trace(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=["network", "fibrilnet", "threshold"], help="the tracer (default: network)")
     _add_sampling(add)
     add("--orientation-fit", choices=["parametric", "polynomial", "quadratic"], help="(default: parametric)")
+
+
+def _add_filaments(parser: argparse.ArgumentParser) -> None:
+    _add_files(parser, "FITS, JPEG 2000, TIFF, PNG or JPEG images")
+    add = _add_reading(parser)
+    add("--date", metavar="TIME", help="when a single image was taken; a whole disk then needs no scale")
+    _add_time_pattern(add)
+    add = parser.add_argument_group("finding").add_argument
+    add("--threshold", type=float, metavar="P", help="the confidence that a filament must reach (default: 0.7)")
+    add("--keep-spoiled", action="store_true", help="search full disks as they are, even if misplaced or clouded")
+    add("--summary", type=Path, metavar="FILE.csv", help="also write a table with a row for each image")
+    add("--hek", type=Path, metavar="FILE.csv", help="also write a table of all filaments, in the columns of HEK")
 
 
 def _add_trace_scan(parser: argparse.ArgumentParser) -> None:

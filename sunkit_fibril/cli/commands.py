@@ -17,6 +17,7 @@ _INTERRUPTED = 130
 _BATCHES = {
     "trace": "trace_files",
     "trace-scan": "trace_scan_files",
+    "filaments": "filament_files",
     "fit": "fit_files",
     "quicklook": "quick_look_files",
     "segment": "segment_files",

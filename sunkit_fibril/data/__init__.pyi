@@ -6,6 +6,8 @@ from .simulate.clouds import SimulatedClouds as SimulatedClouds
 from .simulate.clouds import simulate_clouds as simulate_clouds
 from .simulate.fibril_scans import SimulatedFibrilScan as SimulatedFibrilScan
 from .simulate.fibril_scans import simulate_fibril_scan as simulate_fibril_scan
+from .simulate.filament_disks import FilamentScene as FilamentScene
+from .simulate.filament_disks import simulate_filaments as simulate_filaments
 from .simulate.full_disk import simulate_disk as simulate_disk
 from .simulate.full_disk import simulate_gong_file as simulate_gong_file
 from .simulate.scans import SimulatedScan as SimulatedScan

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
 import numpy as np
@@ -21,7 +21,7 @@ from sunkit_fibril.fibrils.editing import changes
 from sunkit_fibril.fibrils.editing.extraction import point_rows
 from sunkit_fibril.fibrils.editing.rebuild import LINE_MAPS, rebuild
 from sunkit_fibril.io.result_table import ResultTable
-from sunkit_fibril.io.results import read_result, write_result
+from sunkit_fibril.io.results import StoredResult, read_result, write_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -243,41 +243,48 @@ class FibrilTracing(Result):
         With ``keep_image=False``, `image` is stored as NaN. The file of a full disk is then far smaller. It can be
         selected from, plotted and analysed, but not edited, tracked or used for training.
         """
-        maps, tables = ({name: getattr(self, name) for name in names} for names in (_MAPS, _TABLES))
-        if not keep_image:
-            maps["image"] = left_out(self.image)
-        attributes = {name: getattr(self, name) for name in _ATTRIBUTES}
-        if np.isfinite(self.min_width):
-            attributes["min_width"] = self.min_width.to_value(u.arcsec)
-        write_result(
-            path, kind=_KIND, version=_VERSION, maps=maps, tables=tables, attributes=attributes, overwrite=overwrite
-        )
+        write_result(path, kind=_KIND, version=_VERSION, **tracing_parts(self, keep_image), overwrite=overwrite)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
+    def read(cls, path: str | os.PathLike[str]) -> "FibrilTracing":
         """Read a file from `write`."""
-        stored = read_result(path, kind=_KIND, version=_VERSION)
-        # Version 1 had none of these columns, and version 2 lacked the last two.
-        for table, name, unit in (
-            ("catalog", "confidence", u.one),
-            ("points", "width", u.arcsec),
-            ("points", "contrast", u.one),
-            ("catalog", "length_error", u.arcsec),
-            ("points", "link_probability", u.one),
-        ):
-            if name not in stored.tables[table].colnames:
-                stored.tables[table][name] = np.full(len(stored.tables[table]), np.nan) * unit
-        catalog = stored.tables["catalog"]
-        if "drawn" not in catalog.colnames:
-            curves, grid = curves_of(stored.tables["points"]), SkyGrid.from_map(stored.maps["mask"])
-            # The catalog may have been sorted, and the points are in order of label.
-            ranks = np.argsort(np.argsort(catalog["label"]))
-            catalog.update({name: ends[ranks] for name, ends in end_points(curves, grid).items()})
-            catalog["drawn"] = np.zeros(len(catalog), bool)
-        # Before version 3, only the headers told these.
-        fields = {name: option_of(stored.maps["mask"], name.upper()) for name in ("polarity", "method")}
-        fields["inherited_columns"] = _SCAN_COLUMNS if option_of(stored.maps["mask"], "BANDS") else ()
-        fields |= stored.attributes
-        fields["inherited_columns"] = tuple(fields["inherited_columns"])
-        fields["min_width"] = fields.get("min_width", np.nan) * u.arcsec
-        return cls(**stored.maps, **stored.tables, **fields)
+        return restore_tracing(read_result(path, kind=_KIND, version=_VERSION))
+
+
+def tracing_parts(tracing: FibrilTracing, keep_image: bool = True) -> dict[str, Any]:
+    """Return what `write_result` stores of a tracing. The files of filaments hold their spines in this way too."""
+    maps, tables = ({name: getattr(tracing, name) for name in names} for names in (_MAPS, _TABLES))
+    if not keep_image:
+        maps["image"] = left_out(tracing.image)
+    attributes = {name: getattr(tracing, name) for name in _ATTRIBUTES}
+    if np.isfinite(tracing.min_width):
+        attributes["min_width"] = tracing.min_width.to_value(u.arcsec)
+    return {"maps": maps, "tables": tables, "attributes": attributes}
+
+
+def restore_tracing(stored: StoredResult) -> FibrilTracing:
+    """Undo `tracing_parts`, for any version of the format."""
+    # Version 1 had none of these columns, and version 2 lacked the last two.
+    for table, name, unit in (
+        ("catalog", "confidence", u.one),
+        ("points", "width", u.arcsec),
+        ("points", "contrast", u.one),
+        ("catalog", "length_error", u.arcsec),
+        ("points", "link_probability", u.one),
+    ):
+        if name not in stored.tables[table].colnames:
+            stored.tables[table][name] = np.full(len(stored.tables[table]), np.nan) * unit
+    catalog = stored.tables["catalog"]
+    if "drawn" not in catalog.colnames:
+        curves, grid = curves_of(stored.tables["points"]), SkyGrid.from_map(stored.maps["mask"])
+        # The catalog may have been sorted, and the points are in order of label.
+        ranks = np.argsort(np.argsort(catalog["label"]))
+        catalog.update({name: ends[ranks] for name, ends in end_points(curves, grid).items()})
+        catalog["drawn"] = np.zeros(len(catalog), bool)
+    # Before version 3, only the headers told these.
+    fields = {name: option_of(stored.maps["mask"], name.upper()) for name in ("polarity", "method")}
+    fields["inherited_columns"] = _SCAN_COLUMNS if option_of(stored.maps["mask"], "BANDS") else ()
+    fields |= stored.attributes
+    fields["inherited_columns"] = tuple(fields["inherited_columns"])
+    fields["min_width"] = fields.get("min_width", np.nan) * u.arcsec
+    return FibrilTracing(**stored.maps, **stored.tables, **fields)

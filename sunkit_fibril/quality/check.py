@@ -76,14 +76,16 @@ def check_disk(smap: GenericMap) -> DiskQuality:
     return assess(image, disk)
 
 
-def screen(image: Image, disk: SkyGrid | None, *, keep_spoiled: bool, name: str) -> DiskQuality | None:
+def screen(
+    image: Image, disk: SkyGrid | None, *, keep_spoiled: bool, name: str, off_centre: float = _OFF_CENTRE
+) -> DiskQuality | None:
     """Check an image before it is traced, if it is a whole-disk filtergram. Refuse it, or warn, if spoiled."""
     # A field that is wide enough, and has a round edge but no proper limb, is a spoiled disk.
     if disk is None and spans_the_disk(image.grid) and find_limb(image.data) is not None:
         disk = image.grid
-    if disk is None or not spans_the_disk(disk) or not _is_filtergram(image):
+    if disk is None or not spans_the_disk(disk) or not is_filtergram(image):
         return None
-    quality = assess(image, disk)
+    quality = assess(image, disk, off_centre)
     if keep_spoiled:
         return quality
     reasons = "; ".join(quality.reasons)
@@ -101,13 +103,13 @@ def screen(image: Image, disk: SkyGrid | None, *, keep_spoiled: bool, name: str)
     return quality
 
 
-def _is_filtergram(image: Image) -> bool:
+def is_filtergram(image: Image) -> bool:
     """Tell whether a dark patch means cloud, as it does not in a velocity, a line width or the corona."""
     return is_intensity(image.unit) and not image.grid.wavelength < _SEEN_FROM_GROUND
 
 
-def assess(image: Image, disk: SkyGrid) -> DiskQuality:
-    """Check an unpacked image, in which the grid ``disk`` says where the Sun should be."""
+def assess(image: Image, disk: SkyGrid, off_centre: float = _OFF_CENTRE) -> DiskQuality:
+    """Check an unpacked image, in which the grid ``disk`` says where the Sun is, within ``off_centre`` radii."""
     data, zoom = _on_square_pixels(image.data, np.hypot(*disk.pixel_matrix))
     arcsec = disk.pixel_size * math.sqrt(zoom.prod())
 
@@ -130,12 +132,14 @@ def assess(image: Image, disk: SkyGrid) -> DiskQuality:
     if (
         limb
         and limb.coverage <= ELLIPSE_COVERAGE
-        and (not disk.has_pointing or any(_faults_of_geometry(limb, stated, arcsec)))
+        and (not disk.has_pointing or any(_faults_of_geometry(limb, stated, arcsec, off_centre)))
     ):
         limb = None
     # Without a pointing, the limb is all that says where the Sun is.
     expected = stated if image.grid.has_pointing or limb is None else limb
-    misplaced = [] if sky_masked and not image.valid.all() else list(_faults_of_geometry(limb, expected, arcsec))
+    misplaced = (
+        [] if sky_masked and not image.valid.all() else list(_faults_of_geometry(limb, expected, arcsec, off_centre))
+    )
 
     outline = limb or stated
     light = _above_sky(data, outline)
@@ -210,11 +214,11 @@ def _above_sky(data: NDArray[np.floating], limb: Limb) -> NDArray[np.floating]:
     )
 
 
-def _faults_of_geometry(limb: Limb | None, expected: Limb, arcsec: float) -> Iterator[str]:
+def _faults_of_geometry(limb: Limb | None, expected: Limb, arcsec: float, off_centre: float) -> Iterator[str]:
     if limb is None:
         yield "no round limb can be found"
         return
-    off_centre, wrong_radius = (max(share * expected.radius, PIXEL_SLACK) for share in (_OFF_CENTRE, _WRONG_RADIUS))
+    off_centre, wrong_radius = (max(share * expected.radius, PIXEL_SLACK) for share in (off_centre, _WRONG_RADIUS))
     if (offset := abs(limb.centre - expected.centre)) > off_centre:
         yield f"the disk is {offset * arcsec:.0f} arcsec from where the header puts it"
     if abs(limb.radius - expected.radius) > wrong_radius:

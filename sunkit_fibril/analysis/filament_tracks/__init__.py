@@ -1,0 +1,1 @@
+"""Follow filaments over hours and days."""

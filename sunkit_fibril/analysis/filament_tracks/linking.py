@@ -1,0 +1,143 @@
+"""Look for the filaments of one frame in others: to link them, or to show that they are not there."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import astropy.units as u
+import numpy as np
+from astropy.coordinates import angular_separation
+from astropy.table import QTable, Row
+from astropy.time import Time
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from sunkit_fibril._utils.arrays import bin_image, sample_at
+from sunkit_fibril._world.grid import Positions, SkyGrid
+from sunkit_fibril._world.rotation import SYNODIC_RATE, change_of_view
+from sunkit_fibril.filaments import drift
+from sunkit_fibril.filaments.result import Filaments
+
+# In arcsec: the spacing of a filament's points, and the smoothing of the image in which it is looked for.
+_SPACING, _SMOOTHING = 4.0, 4.0
+# Two sightings are linked if this share of one lies on the other, or if the smaller share of each does.
+_CONTAINED, _SHARED = 0.6, 0.3
+# A filament is absent if less than this share of its darkness is left, in a place that lies within 65 degrees of disk
+# centre and of which this share is in view.
+_FADED, _CLEAR_VIEW, _IN_VIEW = 0.4, math.sin(math.radians(65)), 0.9
+
+
+#: The columns of the catalog that the sightings keep.
+COLUMNS = (
+    *("label", "latitude", "longitude", "carrington_longitude", "area", "length", "tilt", "contrast"),
+    *("confidence", "chirality", "chirality_probability"),
+)
+
+
+class FilamentFrame(NamedTuple):
+    """What the linking needs of one result, in a small part of its memory."""
+
+    grid: SkyGrid
+    time: Time
+    catalog: QTable
+    #: Points all over each filament, in the order of the catalog.
+    points: list[Positions]
+    #: The smoothed darkness, in units of its own scatter, on pixels of ``binning``. Blur weakens a filament less than
+    #: it does the mottles that make the scatter, so a blurred filament stays dark on this scale.
+    darkness: NDArray[np.floating]
+    binning: int
+
+    @classmethod
+    def of(cls, filaments: Filaments) -> "FilamentFrame":
+        """Reduce a result."""
+        grid, labels = filaments.spines.grid, filaments.labels.data
+        binning = max(round(_SPACING / grid.pixel_size), 1)
+        rows, columns = np.nonzero(labels)
+        places, owners = grid.to_sky(columns, rows), labels[rows, columns]
+        # One pixel stands for each square of the binned image, so that no filament is too thin to have any.
+        squares = rows // binning * labels.shape[1] + columns // binning
+        points = [
+            places[owners == label][np.unique(squares[owners == label], return_index=True)[1]]
+            for label in filaments.catalog["label"]
+        ]
+        contrast = bin_image(filaments.contrast.data, binning)
+        seen = np.isfinite(contrast)
+        smooth = ndimage.gaussian_filter(np.nan_to_num(contrast), _SMOOTHING / (binning * grid.pixel_size))
+        scatter = 1.48 * np.median(np.abs(smooth[seen])) or 1.0
+        return cls(
+            grid,
+            Time(grid.date),
+            filaments.catalog[COLUMNS],
+            points,
+            np.where(seen, -smooth / scatter, np.nan),
+            binning,
+        )
+
+    def darkness_at(self, places: Positions) -> NDArray[np.float64]:
+        """Return the darkness at places on the sky, with NaN where they are not in view."""
+        x, y = self.grid.to_pixels(places)
+        return sample_at(self.darkness, (x + 0.5 + 1j * (y + 0.5)) / self.binning - 0.5 - 0.5j)
+
+
+class Finding(NamedTuple):
+    """What became of the filament in one ``row`` of a frame's catalog, in the first ``other`` frame that tells."""
+
+    row: int
+    other: int
+    #: The rows of the other frame's catalog that it is linked to. There are none if it is absent from that frame.
+    partners: NDArray[np.intp]
+
+
+def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -> Iterator[Finding]:
+    """Look for each filament of frame ``start`` in the ``others``, in turn, until it is found or is clearly absent."""
+    frame = frames[start]
+    pending = list(range(len(frame.points)))
+    for index in others:
+        other = frames[index]
+        turned = change_of_view(frame.grid.cards, other.grid.cards).to_value(u.deg)
+        if not pending:
+            return
+        tolerance = drift.tolerance(turned)
+        carried = frame.grid.carry(np.concatenate([frame.points[row] for row in pending]), other.grid)
+        parts = np.split(carried, np.cumsum([len(frame.points[row]) for row in pending])[:-1])
+        for row, places in zip(pending.copy(), parts, strict=True):
+            if not _faces(frame.catalog[row], (other.time - frame.time).sec * u.s, other.grid):
+                continue
+            partners = _partners(places, other, tolerance)
+            if len(partners) or _is_absent(places, np.nanmean(frame.darkness_at(frame.points[row])), other, tolerance):
+                pending.remove(row)
+                yield Finding(row, index, partners)
+
+
+def _faces(filament: Row, later: u.Quantity, grid: SkyGrid) -> bool:
+    """Tell whether a filament is on the near side. Behind the limb, it would be carried to a place on the disk too."""
+    longitude, observer = filament["longitude"] + SYNODIC_RATE * later, grid.frame.observer
+    return bool(angular_separation(longitude, filament["latitude"], observer.lon, observer.lat) < 85 * u.deg)
+
+
+def _partners(places: Positions, other: FilamentFrame, tolerance: float) -> NDArray[np.intp]:
+    found = []
+    for row, points in enumerate(other.points):
+        if abs(points.mean() - places.mean()) < tolerance + sum(
+            np.abs(each - each.mean()).max() for each in (points, places)
+        ):
+            shares = _share_near(places, points, tolerance), _share_near(points, places, tolerance)
+            if max(shares) > _CONTAINED or min(shares) > _SHARED:
+                found.append(row)
+    return np.array(found, np.intp)
+
+
+def _share_near(points: Positions, targets: Positions, tolerance: float) -> float:
+    distance = KDTree(np.c_[targets.real, targets.imag]).query(np.c_[points.real, points.imag])[0]
+    return float(np.mean(distance < tolerance))
+
+
+def _is_absent(places: Positions, darkness: float, other: FilamentFrame, tolerance: float) -> bool:
+    """Tell whether the places are in clear view, and are not dark however they are shifted within the tolerance."""
+    if not np.abs(places).mean() < _CLEAR_VIEW * other.grid.solar_radius:
+        return False
+    steps = np.linspace(-tolerance, tolerance, 2 * math.ceil(tolerance / _SPACING) + 1)
+    shifts = (steps + 1j * steps[:, None]).ravel()
+    values = other.darkness_at(places + shifts[np.abs(shifts) <= tolerance, None])
+    return bool(np.isfinite(values).mean() > _IN_VIEW and np.nan_to_num(values).mean(axis=1).max() < _FADED * darkness)

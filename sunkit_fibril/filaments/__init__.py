@@ -1,0 +1,1 @@
+"""Filaments on the disk: their outlines, spines and chirality."""
