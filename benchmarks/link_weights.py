@@ -15,7 +15,7 @@ from scipy import optimize, special
 import sunkit_fibril as sf
 from benchmarks.harness import real_data
 from sunkit_fibril.analysis.tracking.linking.matching import EVIDENCE, WEIGHTS_FILE, Limits, find_pairs
-from sunkit_fibril.analysis.tracking.linking.registration import find_shift
+from sunkit_fibril.analysis.tracking.linking.registration import register
 from sunkit_fibril.analysis.tracking.linking.views import FrameView
 
 PIXEL = 0.1
@@ -29,13 +29,12 @@ FRAMES, FAR = 25, 18
 def aligned_views(maps: list) -> list[FrameView]:
     tracings = [sf.trace_fibrils(smap) for smap in maps]
     views = [FrameView(tracing, tracings[0].grid, PIXEL) for tracing in tracings]
-    for index, view in enumerate(views[1:]):
-        shift = find_shift(
-            view.curves, views[index].curves, LIMITS.max_shift, LIMITS.max_distance / 2, LIMITS.max_angle
+    for index in range(1, len(views)):
+        views[index] = register(
+            views[index], views[index - 1], LIMITS.max_shift, LIMITS.max_distance / 2, LIMITS.max_angle
         )
-        if np.isnan(shift):
-            raise SystemExit(f"Frames {index} and {index + 1} could not be aligned.")
-        view.remove_shift(shift)
+        if views[index] is None:
+            raise SystemExit(f"Frames {index - 1} and {index} could not be aligned.")
     return views
 
 

@@ -1,24 +1,17 @@
-"""Links, lifetimes, waves and tips in time series, beside their controls, and the cost of tracking."""
+"""Links, lifetimes, waves and tips in time series, beside their controls."""
 
-import tempfile
-import time
-import tracemalloc
-from dataclasses import replace
 from functools import cache
-from itertools import pairwise
-from pathlib import Path
 
 import astropy.units as u
 import numpy as np
-from scipy import ndimage, signal, special
+from scipy import ndimage, signal, special, stats
 from scipy.spatial import KDTree
-from skimage import filters
 
 import sunkit_fibril as sf
 from benchmarks.harness import Table, real_data
 from sunkit_fibril import analysis
 from sunkit_fibril.analysis.tracking import red_noise
-from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
+from sunkit_fibril.analysis.tracking.survival import estimate_lifetimes
 
 PIXEL = u.arcsec / u.pix
 # The folder, the scale, the number of frames, and the piece of each that is traced.
@@ -30,33 +23,43 @@ TEN_MINUTES = 600 * u.s
 
 
 @cache
-def frames_of(name: str) -> analysis.FrameSeries:
-    folder, scale, count, _ = REAL[name]
+def images_of(name: str) -> tuple[list, u.Quantity]:
+    """Return the middle of each frame of a real series, and their times."""
+    folder, scale, count, piece = REAL[name]
     paths = sorted((real_data() / folder).iterdir())[:count]
-    return analysis.FrameSeries(paths, time_pattern="%Y%m%d_%H%M%S", scale=scale * PIXEL)
+    series = analysis.FrameSeries(paths, time_pattern="%Y%m%d_%H%M%S", scale=scale * PIXEL)
+    images = [sf.make_map(image.data[piece].astype("f4"), scale=scale * PIXEL) for image in series]
+    return images, (series.times - series.times[0]).to(u.s)
 
 
 @cache
-def observed(name: str) -> tuple[list[sf.FibrilTracing], u.Quantity, float]:
-    """Return the tracings of the middle of a real series, their times, and the CPU seconds that tracing one took."""
-    series, (_, scale, count, piece) = frames_of(name), REAL[name]
-    images = [sf.make_map(image.data[piece], scale=scale * PIXEL) for image in series]
-    tracings, start = [sf.trace_fibrils(images[0])], time.process_time()
-    tracings += map(sf.trace_fibrils, images[1:])
-    return tracings, (series.times - series.times[0]).to(u.s), (time.process_time() - start) / (count - 1)
+def observed(name: str) -> tuple[list[sf.FibrilTracing], u.Quantity]:
+    images, times = images_of(name)
+    first = sf.trace_fibrils(images[0])
+    return [first, *(traced_like(first, image.data) for image in images[1:])], times
+
+
+def traced_like(tracing: sf.FibrilTracing, image: np.ndarray) -> sf.FibrilTracing:
+    """Trace an array on the pixels of a tracing, and at its scale."""
+    return sf.trace_fibrils(sf.make_map(image, scale=tracing.grid.pixel_size * PIXEL), min_width=tracing.min_width)
 
 
 @cache
 def observed_tracks(name: str) -> analysis.FibrilTracks:
-    tracings, times, _ = observed(name)
+    tracings, times = observed(name)
     return analysis.track_fibrils(tracings, times=times)
+
+
+def traced(sequence: sf.data.FibrilSequence) -> list[sf.FibrilTracing]:
+    first = sf.trace_fibrils(sequence.scenes[0].image)
+    return [first, *(sf.trace_fibrils(scene.image, min_width=first.min_width) for scene in sequence.scenes[1:])]
 
 
 @cache
 def canopy() -> tuple[sf.data.FibrilSequence, list[sf.FibrilTracing]]:
     motions = {"wander": 0.04 * u.arcsec, "distortion": 0.05 * u.arcsec}
     sequence = sf.data.simulate_sequence(frames=36, layout="canopy", lifetime=140 * u.s, rng=20, **motions)
-    return sequence, [sf.trace_fibrils(scene.image) for scene in sequence.scenes]
+    return sequence, traced(sequence)
 
 
 def identities(tracks: analysis.FibrilTracks, tracings: list, sequence: sf.data.FibrilSequence) -> np.ndarray:
@@ -74,14 +77,10 @@ def identities(tracks: analysis.FibrilTracks, tracings: list, sequence: sf.data.
 def real_links() -> Table:
     rows = []
     for name in REAL:
-        series = frames_of(name)
-        times = (series.times - series.times[0]).to(u.s)
-        far = int(np.searchsorted(times, TEN_MINUTES + 5 * u.s))
-        early, late = ((start, start + 1, start + 2) for start in (0, far))
-        middle = (far // 2, far // 2 + 1)
-        tracings = {index: sf.trace_fibrils(series[index]) for index in (*early, *middle, *late)}
-        neighbours, apart = [*pairwise(early), middle, *pairwise(late)], list(zip(early, late, strict=True))
-        rows.append([name, f"{np.median(np.diff(times.value)):.0f}", int(np.median(list(map(len, tracings.values()))))])
+        tracings, times = observed(name)
+        far = int(np.searchsorted(times, TEN_MINUTES))
+        neighbours, apart = ([(first, first + lag) for first in range(0, 10, 2)] for lag in (1, far))
+        rows.append([name, f"{np.median(np.diff(times.value)):.0f}", int(np.median(list(map(len, tracings))))])
         for pairs, shift in [(neighbours, 3), (apart, 3), (apart, 0)]:
             found = [
                 analysis.track_fibrils([tracings[a], tracings[b]], times=times[:2], max_shift=shift * u.arcsec)
@@ -93,8 +92,9 @@ def real_links() -> Table:
         "Fibrils linked between two real frames",
         ["Series", "Cadence [s]", "Fibrils", "Neighbours", "Ten minutes apart", "The same, without registration"],
         rows,
-        "Whole frames: five pairs of neighbours, and three pairs that are ten minutes apart but are passed as if they "
-        "were neighbours. The constants of the linking come from GST frames and simulations, and none from NVST.",
+        "NVST has 60 frames of the middle 48 arcsec, where a filament erupts, and GST has 30 frames of the middle 36 "
+        "arcsec. Each figure is from five pairs of frames; those ten minutes apart are passed as if they were "
+        "neighbours. The weights of the links come from other GST frames and a simulation, and not from NVST.",
     )
 
 
@@ -111,52 +111,79 @@ def calibration() -> Table:
         "Link probabilities in a simulated canopy",
         ["``link_probability``", "Links", "Mean", "Right"],
         rows,
-        "The scene of the next table, with links made down to a probability of 0.2. Only links between tracings of "
+        "A canopy of 36 frames, with links made down to a probability of 0.2. Only links between tracings of "
         f"true fibrils can be judged, which are {np.mean(true > 0):.0%} of the tracings.",
     )
 
 
-def correlation_time(tracings: list[sf.FibrilTracing], tracks: analysis.FibrilTracks) -> float:
-    """Return the full width at half maximum, in seconds, of the autocorrelation of the images' fine structure."""
-    pixel, frames = tracks.grid.pixel_size, tracks.frames
-    shifts = -np.column_stack([frames["shift_north"].value, frames["shift_west"].value]) / pixel
-    details = []
-    for tracing, shift in zip(tracings, shifts, strict=True):
-        image = ndimage.shift(tracing.image.data.astype(float), shift, order=1, mode="nearest")
-        detail = filters.difference_of_gaussians(image, 0.2 / pixel, 0.6 / pixel)[20:-20, 20:-20]
-        details.append(detail.ravel() / np.linalg.norm(detail))
-    products = np.inner(details, details)
-    correlation = np.minimum.accumulate([np.diagonal(products, lag).mean() for lag in range(len(details))])
-    return 2 * np.interp(0.5, correlation[::-1], (frames["time"] - frames["time"][0]).sec[::-1])
+def with_interval(median: u.Quantity, low: u.Quantity, high: u.Quantity) -> str:
+    return "None" if np.isnan(median) else f"{median.value:.0f} ({low.value:.0f} to {high.value:.0f})"
+
+
+def median_of(tracks: analysis.FibrilTracks) -> str:
+    found = estimate_lifetimes(tracks)
+    return with_interval(found.median, *found.interval)
+
+
+def simulated_lifetimes() -> Table:
+    rows = [["Canopy", 140, median_of(analysis.track_fibrils(canopy()[1]))]]
+    for name, truth, options in [
+        ("Canopy", 80, {"frames": 24, "layout": "canopy", "shape": (224, 224), "rng": 30}),
+        ("Default scene", 140, {"frames": 36, "rng": 31}),
+    ]:
+        sequence = sf.data.simulate_sequence(lifetime=truth * u.s, **options)
+        rows.append([name, truth, median_of(analysis.track_fibrils(traced(sequence)))])
+    return Table(
+        "Median lifetimes of simulated fibrils, in seconds",
+        ["Scene", "True", "Measured"],
+        rows,
+        "The frames are 20 s apart, and the 95% intervals are in brackets.",
+    )
 
 
 def lifetimes() -> Table:
-    series = {"Simulated canopy, truly 140 s": (canopy()[1], np.arange(36) * 20 * u.s)}
-    series |= {name: observed(name)[:2] for name in REAL}
-    rows = []
-    for name, (tracings, times) in series.items():
-        shuffled = [tracings[index] for index in np.random.default_rng(0).permutation(len(tracings))]
-        if name not in REAL:
-            # Undated copies, or the solar rotation between their true dates would be taken out.
-            shuffled = [replace(each, mask=sf.make_map(each.mask.data, scale=0.1 * PIXEL)) for each in shuffled]
-        whole = observed_tracks(name) if name in REAL else analysis.track_fibrils(tracings)
-        halved = analysis.track_fibrils(tracings[::2], times=times[::2])
-        rows.append([name])
-        for found in map(estimate_lifetimes, (whole, halved, analysis.track_fibrils(shuffled, times=times))):
-            low, high = found.interval.value
-            refusal = "None: too slow" if "too slow" in found.problem else "None"
-            rows[-1].append(refusal if found.problem else f"{found.median.value:.0f} ({low:.0f} to {high:.0f})")
-        rows[-1].append(f"{correlation_time(tracings, whole):.0f}")
+    columns = []
+    for name in REAL:
+        tracings, times = observed(name)
+        frames, blurred = np.arange(len(tracings)), list(tracings)
+        blurred[2::5] = [traced_like(each, ndimage.gaussian_filter(each.image.data, 3)) for each in tracings[2::5]]
+        found = [observed_tracks(name), analysis.track_fibrils(blurred, times=times)]
+        for kept in (frames[::2], frames[frames % 6 < 3], frames[frames % 10 < 5]):
+            found.append(analysis.track_fibrils([tracings[index] for index in kept], times=times[kept]))
+        shuffled = [tracings[index] for index in np.random.default_rng(0).permutation(frames)]
+        columns.append(list(map(median_of, [*found, analysis.track_fibrils(shuffled, times=times)])))
+    cases = ["All", "Every fifth blurred", "Every second", "3 kept, 3 dropped", "5 kept, 5 dropped", "Shuffled"]
     return Table(
-        "Median lifetimes, in seconds",
-        ["Series", "All frames", "Every second frame", "Frames shuffled", "Correlation time"],
+        "Median lifetimes of real fibrils, in seconds",
+        ["Frames", *REAL],
+        list(zip(cases, *columns, strict=True)),
+        "The blur is a Gaussian with a sigma of 3 pixels. Where there is no median, a warning says that the cadence "
+        "is too slow or that the gaps are too long. That is the right answer for shuffled frames.",
+    )
+
+
+def lengths() -> Table:
+    classes = {name: estimate_lifetimes(observed_tracks(name)).by_length for name in REAL}
+    return Table(
+        "Median lifetimes by length, in seconds",
+        ["Series", "Under 3 arcsec", "3 to 10 arcsec", "Over 10 arcsec"],
+        [[name, *(with_interval(*row) for row in classes[name].iterrows("median", "low", "high"))] for name in REAL],
+    )
+
+
+def turning() -> Table:
+    (tracings, times), rows, frames = observed("NVST"), [], range(16)
+    for rate in (0, 0.25):
+        images = [ndimage.rotate(tracings[index].image.data, -rate * index, reshape=False) for index in frames]
+        turned = [traced_like(tracings[0], image[20:-20, 20:-20]) for image in images]
+        tracks = analysis.track_fibrils(turned, times=times[: len(frames)])
+        speeds = tracks.catalog["transverse_velocity"][tracks.catalog["sightings"] >= 8].value
+        rows.append([rate * frames[-1], tracks.frames["rotation"][-1].value, np.nanmedian(np.abs(speeds))])
+    return Table(
+        "A field that turns",
+        ["Turn added [deg]", "Turn measured [deg]", "Median transverse speed [km/s]"],
         rows,
-        "The 95% intervals are in brackets. Where there is none, the median is NaN and a warning says that the cadence "
-        "is too slow, which is the right answer for shuffled frames. The canopy has 36 frames, 20 s apart, in which "
-        "fibrils wander and are distorted by the seeing. NVST has 60 frames of the middle 48 arcsec, where a filament "
-        "erupts, and GST has 30 frames of the middle 36 arcsec. The correlation time is a rough check that uses no "
-        "tracks: the full width at half maximum of the autocorrelation of the images, filtered between Gaussians of "
-        "0.2 and 0.6 arcsec.",
+        "The first 16 NVST frames, and their tracks of eight sightings or more.",
     )
 
 
@@ -176,7 +203,7 @@ def scattered_waves(step: float, seed: int) -> list[str]:
         wander=0.1 * step * u.arcsec, distortion=0.03 * u.arcsec, drift=0 * u.arcsec / u.s,
         lifetime=np.inf * u.s, layout="separate", width=0.35 * u.arcsec, shape=(320, 320), rng=seed,
     )  # fmt: skip
-    tracings = [sf.trace_fibrils(scene.image) for scene in sequence.scenes]
+    tracings = traced(sequence)
     tracks = analysis.track_fibrils(tracings)
     true, fits = identities(tracks, tracings, sequence), {True: [], False: []}
     for label, amplitude in sequence.fibrils.iterrows("label", "amplitude"):
@@ -239,16 +266,17 @@ def false_alarms() -> Table:
         for series in (white, white.cumsum(axis=0), white.cumsum(axis=0) + other, relaxing, relaxing.cumsum(axis=0)):
             trials = np.linspace(0.5 / count, 0.5 - 0.25 / count, 3 * count)
             gain = red_noise.spectrum(times, series, np.ones(count), trials).gain
-            alarms = (red_noise.false_alarm(gain.max(axis=1), times, 0.5) < 0.01) & (
-                trials[gain.argmax(axis=1)] > 1.5 / count
-            )
-            rows[-1].append(f"{alarms.mean():.1%}")
+            chances = red_noise.false_alarm(gain.max(axis=1), times, 0.5)
+            chances[trials[gain.argmax(axis=1)] <= 1.5 / count] = 1
+            discoveries = stats.false_discovery_control(chances.reshape(-1, 100), axis=1, method="by") <= 0.05
+            rows[-1].append(f"{np.mean(chances < 0.01):.1%} ({discoveries.any(axis=1).sum()})")
     return Table(
         "Noise with a false-alarm probability under 0.01",
         ["Sightings", "White", "Random walk", "Walk and white", "Relaxing position", "Relaxing velocity"],
         rows,
         "The red-noise test alone, on 2,000 series of displacements for each figure. A quantity that relaxes keeps "
-        "70% of its value from one frame to the next.",
+        "70% of its value from one frame to the next. In brackets is how many of 20 sets of 100 such series have "
+        "any wave that is ``significant`` at a false-discovery rate of 5%.",
     )
 
 
@@ -256,25 +284,22 @@ def real_waves() -> Table:
     rng, rows = np.random.default_rng(0), []
     for name in REAL:
         tracks = observed_tracks(name)
-        measured = np.bincount(tracks.sightings["track"], np.isfinite(tracks.sightings["displacement"]))
-        numbers = np.flatnonzero(measured >= 12)[:80]
-        alarms = np.zeros(2, int)
-        for number in numbers:
-            history = tracks.history(number)
-            alone = replace(tracks, sightings=history[np.isfinite(history["displacement"])])
-            alarms[0] += analysis.fit_oscillation(alone, number).false_alarm < 0.01
-            order = rng.permutation(len(alone.sightings) - 1)
-            for column in (alone.sightings["displacement"], alone.sightings["slit_displacement"]):
-                steps = np.diff(column, axis=0)[order]
-                column[1:] = np.nan_to_num(column[0]) + np.nancumsum(steps, axis=0) + 0 * column[1:]
-            alarms[1] += analysis.fit_oscillation(alone, number).false_alarm < 0.01
-        error = np.nanmedian(tracks.sightings["slit_error"].value) / REAL[name][1]
-        rows.append([name, float(error), len(numbers), *alarms.tolist()])
+        tracks = tracks[tracks.catalog["sightings"] >= 12]
+        walks = tracks[:]
+        for number in walks.catalog["track"]:
+            mine = np.flatnonzero((walks.sightings["track"] == number) & np.isfinite(walks.sightings["displacement"]))
+            order = rng.permutation(len(mine) - 1)
+            for column in (walks.sightings["displacement"], walks.sightings["slit_displacement"]):
+                steps = np.diff(column[mine], axis=0)[order]
+                column[mine[1:]] = np.nan_to_num(column[mine[0]]) + np.nancumsum(steps, axis=0) + 0 * column[mine[1:]]
+        for steps, table in zip(("As seen", "Shuffled"), map(analysis.fit_oscillations, (tracks, walks)), strict=True):
+            rows.append([name, steps, len(table), np.sum(table["false_alarm"] < 0.01), table["significant"].sum()])
     return Table(
         "Waves in real tracks",
-        ["Series", "Median ``slit_error`` [pixel]", "Tracks tried", "Significant", "With their steps shuffled"],
+        ["Series", "Steps", "Tracks tried", "``false_alarm`` under 0.01", "``significant``"],
         rows,
-        "Up to 80 tracks of twelve positions or more. Shuffling the steps of a track turns it into a random walk.",
+        "``fit_oscillations`` on the tracks of twelve sightings or more. Shuffling the steps of a track turns it into "
+        "a random walk.",
     )
 
 
@@ -314,39 +339,22 @@ def real_tips() -> Table:
         "Parabolas along real tracks",
         ["Series", "Tracks tried", "Parabolas found", "With the frames shuffled"],
         rows,
-        "The fit follows the strongest moving edge along each track, which need not be the tip of the fibril.",
-    )
-
-
-def cost() -> Table:
-    tracings, times, tracing_time = observed("NVST")
-    rows = []
-    # Compile first.
-    observed_tracks("NVST")
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder) / f"{index}.fits" for index in range(24)]
-        for path, tracing in zip(paths, tracings, strict=False):
-            tracing.write(path)
-        for count in (12, 24, 60):
-            start = time.process_time()
-            analysis.track_fibrils(tracings[:count], times=times[:count])
-            each = (time.process_time() - start) / count
-            rows.append([count, 1000 * each, f"{each / tracing_time:.0%}", ""])
-            if count <= len(paths):
-                series = analysis.FrameSeries(paths[:count], cadence=12 * u.s)
-                tracemalloc.start()
-                analysis.track_fibrils(series)
-                rows[-1][-1] = tracemalloc.get_traced_memory()[1] / 1e6
-                tracemalloc.stop()
-    return Table(
-        "Cost of tracking",
-        ["Frames", "CPU time a frame [ms]", "Share of the tracing", "Peak memory from files [MB]"],
-        rows,
-        "The NVST tracings. Apart from the tables of the result, only the last few frames and up to eleven "
-        "earlier images are in memory.",
+        "Tracks of eight sightings or more. The shuffled frames keep the ends that were traced in the true order.",
     )
 
 
 def run() -> list[Table]:
-    tables = (real_links, calibration, lifetimes, waves, false_alarms, real_waves, tips, real_tips, cost)
+    tables = (
+        real_links,
+        calibration,
+        simulated_lifetimes,
+        lifetimes,
+        lengths,
+        turning,
+        waves,
+        false_alarms,
+        real_waves,
+        tips,
+        real_tips,
+    )
     return [table() for table in tables]

@@ -30,13 +30,11 @@ tracks = analysis.track_fibrils(maps)
 # %%
 # Only one fibril carries a wave. The wandering of the others should not pass for one.
 
-lasting = tracks.catalog["track"][tracks.catalog["sightings"] >= 20]
-waves = {track: analysis.fit_oscillation(tracks, track) for track in lasting}
-for track, wave in waves.items():
-    print(f"Track {track}: false-alarm probability {wave.false_alarm:.2g}")
+waves = analysis.fit_oscillations(tracks)
+print(waves["track", "sightings", "false_alarm", "significant"])
 
-track = min(waves, key=lambda track: waves[track].false_alarm)
-wave = waves[track]
+track = waves["track"][np.nanargmin(waves["false_alarm"])]
+wave = analysis.fit_oscillation(tracks, track)
 print(f"Period {wave.period:.1f} ± {wave.period_error:.1f}")
 print(f"Velocity amplitude {wave.velocity_amplitude:.1f} ± {wave.velocity_amplitude_error:.1f}")
 print(f"Phase speed {abs(wave.phase_speed):.0f} ± {wave.phase_speed_error:.0f}")

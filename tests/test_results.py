@@ -24,7 +24,9 @@ from sunkit_fibril._world.maps import kind_of
 from sunkit_fibril._world.regrid import MapKind
 
 PUBLIC = [getattr(module, name) for module in (sf, sf.analysis) for name in module.__all__]
-CLASSES = {cls.__name__: cls for cls in PUBLIC if isinstance(cls, type) and hasattr(cls, "plot")}
+# Every other public class must behave as a result does.
+NOT_RESULTS = ("BatchReport", "FitStatus", "FrameSeries", "SpectralSOM", "SunkitFibrilWarning", "TrainingReport")
+CLASSES = {cls.__name__: cls for cls in PUBLIC if isinstance(cls, type) and cls.__name__ not in NOT_RESULTS}
 
 
 @cache

@@ -86,7 +86,7 @@ def _add_track(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("linking").add_argument
     add("--min-probability", type=float, metavar="P", help="the least probability of a link (default: 0.5)")
     add("--max-shift", type=partial(_quantity, unit="arcsec"), metavar="ARCSEC", help="of the pointing (default: 3)")
-    add("--max-gap", type=partial(_quantity, unit="s"), metavar="SECONDS", help="in a track (default: 3.5 cadences)")
+    add("--max-gap", type=partial(_quantity, unit="s"), metavar="SECONDS", help="in a track (default: 12.5 cadences)")
     add = parser.add_argument_group("tracing, if the frames are images").add_argument
     _add_tracer(add)
     add("--method", choices=["network", "fibrilnet", "threshold"], help="the tracer (default: network)")

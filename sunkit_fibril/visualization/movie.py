@@ -14,7 +14,7 @@ from sunpy.map import MapSequence
 
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.analysis.tracking.frames import as_frames, check_same_frames, frame_grids, image_of
-from sunkit_fibril.analysis.tracking.result import FibrilTracks, smooth_paths
+from sunkit_fibril.analysis.tracking.result import FibrilTracks, as_observed, smooth_paths
 from sunkit_fibril.visualization._axes import dress_sky_axes, sky_panels
 
 __all__ = ["animate_tracks"]
@@ -33,7 +33,7 @@ def animate_tracks(
     """
     Make a movie of a series in which each track keeps a colour of its own.
 
-    The frames are shown on the sky of the first, so the solar rotation and the errors of pointing are taken out.
+    The frames are shown on the sky of the first, so the solar rotation and the motion of the field are taken out.
 
     Parameters
     ----------
@@ -66,7 +66,6 @@ def animate_tracks(
     check_same_frames(grids, home, len(tracks.frames))
     sightings = tracks[tracks.catalog["sightings"] >= min_sightings].sightings
     paths = (sightings["path_west"] + 1j * sightings["path_north"]).to_value(u.arcsec)
-    shifts = (tracks.frames["shift_west"] + 1j * tracks.frames["shift_north"]).to_value(u.arcsec)
     rows, columns = home.shape
     figure, (axes,) = sky_panels(
         home.to_map(np.zeros(home.shape, bool), name="", unit=None, cmap="gray", provenance={}), figure=figure
@@ -80,7 +79,7 @@ def animate_tracks(
     def draw(index: int) -> tuple[Any, ...]:
         values, grid = values_of(image_of(frames[index])), grids[index]
         # An affine map is enough to hold the picture still.
-        own = np.column_stack([*grid.to_pixels(home.carry(corners + shifts[index], grid)), np.ones(4)])
+        own = np.column_stack([*grid.to_pixels(home.carry(as_observed(tracks, corners, index), grid)), np.ones(4)])
         matrix = np.linalg.lstsq(own, np.column_stack([places.real, places.imag, np.ones(4)]))[0].T
         matrix[2] = 0, 0, 1
         picture.set(data=values, extent=(-0.5, grid.shape[1] - 0.5, -0.5, grid.shape[0] - 0.5))

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure, SubFigure
 from ndcube import NDCube
 
 from sunkit_fibril._world.cuts import UNDATED_START, slice_axes
-from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
+from sunkit_fibril.analysis.tracking.survival import estimate_lifetimes
 from sunkit_fibril.visualization._axes import empty_figure, labelled_colour_bar, plain_axes, with_unit
+from sunkit_fibril.visualization._measurements import draw_survival, draw_tip, period_label
 
 if TYPE_CHECKING:
     from sunkit_fibril.analysis import FibrilTracks, Oscillation, TipMotion
@@ -40,6 +41,8 @@ def plot_tracks(tracks: "FibrilTracks", *, figure: Figure | SubFigure | None = N
         panels["c"].plot(
             seconds, frames[f"shift_{name}"].to_value(u.arcsec), ".-", linewidth=1, label=name.capitalize()
         )
+    if np.abs(frames["rotation"]).max() > 1 * u.deg:
+        panels["c"].set_title(f"Turn {frames['rotation'][-1]:.1f}", loc="left", fontsize="small")
     if lost.any():
         panels["c"].plot(seconds[lost], np.zeros(lost.sum()), "kx", label="Not aligned")
     panels["c"].set(xlabel=_time_label(frames["time"][0].isot), ylabel="Pointing shift [arcsec]")
@@ -61,17 +64,7 @@ def plot_lifetimes(tracks: "FibrilTracks", *, label: str = "", axes: Axes | None
     >>> plt.close(plot_lifetimes(tracks))
     """
     figure, panel = plain_axes(axes)
-    lifetimes = estimate_lifetimes(tracks)
-    ages, curve = lifetimes.survival["age"].to_value(u.s), lifetimes.survival
-    low, high = lifetimes.interval.to_value(u.s)
-    median = (
-        "No median can be measured" if lifetimes.problem else f"Median {lifetimes.median:.0f} ({low:.0f} to {high:.0f})"
-    )
-    (line,) = panel.step(ages, curve["share"], where="post", label=f"{label}. {median}" if label else median)
-    panel.fill_between(ages, curve["low"], curve["high"], step="post", color=line.get_color(), alpha=0.25, linewidth=0)
-    panel.set(xlabel="Age [s]", ylabel="Fraction still alive", xlim=(0, 1.03 * panel.dataLim.x1 or 1), ylim=(0, 1.03))
-    for text in panel.legend(frameon=False, fontsize="small").get_texts():
-        text.set_parse_math(False)
+    draw_survival(estimate_lifetimes(tracks), panel, label)
     return figure
 
 
@@ -114,9 +107,7 @@ def plot_motion(
         label=f"Track {track}",
     )
     if oscillation is not None:
-        period = f"Period {oscillation.period.value:.1f} ± {oscillation.period_error.value:.1f} s"
-        label = period if np.isfinite(oscillation.period) else "No oscillation"
-        panel.plot(seconds, (oscillation.model - mean).to_value(u.arcsec), color="C9", label=label)
+        panel.plot(seconds, (oscillation.model - mean).to_value(u.arcsec), color="C9", label=period_label(oscillation))
     panel.legend(fontsize="small", loc="upper right")
     return figure
 
@@ -148,10 +139,7 @@ def plot_time_distance(cut: NDCube, *, tip: "TipMotion | None" = None, axes: Axe
         edges, np.r_[distances, distances[-1] + step] - step / 2, columns, cmap="gray", rasterized=True
     )
     if tip is not None and len(tip.points):
-        times, label = seconds[0] + tip.points["time"].to_value(u.s), f"Deceleration {tip.deceleration.value:.0f} m/s²"
-        panel.plot(times, tip.points["distance"].to_value(u.arcsec), "o", color="C1", markersize=3)
-        panel.plot(times, tip.points["model"].to_value(u.arcsec), color="C9", label=label)
-        panel.legend(fontsize="small", loc="upper right")
+        draw_tip(tip, panel, seconds[0])
     where = f"{cut.meta['direction']} the fibril" if "direction" in cut.meta else "along the path"
     panel.set(xlabel=_time_label(cut.axis_world_coords("time")[0][0].isot), ylabel=f"Distance {where} [arcsec]")
     labelled_colour_bar(mesh, panel, with_unit(cut.meta["quantity"], cut.unit))
@@ -168,12 +156,12 @@ def _draw_paths(tracks: "FibrilTracks", axes: Axes) -> None:
     """Draw the longest sighting of each track that was seen twice or more, the longest-lived on top."""
     sightings, catalog = tracks.sightings, tracks.catalog[np.argsort(tracks.catalog["track"])]
     longest = np.lexsort([sightings["length"].value, sightings["track"]])[np.cumsum(catalog["sightings"]) - 1]
-    order = np.argsort(catalog["lifetime"].value, kind="stable")
+    order = np.argsort(catalog["span"].value, kind="stable")
     order = order[catalog["sightings"][order] > 1]
     paths = np.stack([sightings[name].to_value(u.arcsec)[longest[order]] for name in ("path_west", "path_north")], -1)
-    lines = LineCollection(list(paths), array=catalog["lifetime"].to_value(u.s)[order], cmap="viridis_r")
+    lines = LineCollection(list(paths), array=catalog["span"].to_value(u.s)[order], cmap="viridis_r")
     lines.set_linewidth(1.5 if len(order) < 300 else 0.7)
-    lines.set_clim(0, catalog["lifetime"].value.max(initial=1))
+    lines.set_clim(0, catalog["span"].value.max(initial=1))
     axes.add_collection(lines)
     axes.autoscale_view()
     axes.set(aspect=1, xlabel="Solar X [arcsec]", ylabel="Solar Y [arcsec]")

@@ -29,7 +29,7 @@ def test_pictures_to_tracks_a_plot_and_a_movie(pictures, capsys):
     assert main(command) == 0
     tracks = FibrilTracks.read(pictures / "tracks.fits")
     assert tracks.frames["time"][-1].isot == "2021-01-01T00:00:30.000"
-    assert tracks.catalog["lifetime"].max() == 40 * u.s
+    assert tracks.catalog["span"].max() == 40 * u.s
     with Image.open(pictures / "tracks.gif") as movie:
         assert movie.n_frames == 3
     assert main(command) == 1

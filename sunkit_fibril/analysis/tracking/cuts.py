@@ -17,7 +17,7 @@ from sunkit_fibril._world.paths import even_steps, follow_path
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import Corners, Interpolation, holds_classes, strip_of
 from sunkit_fibril.analysis.tracking.frames import as_frames, check_same_frames, frame_grids, frame_times, image_of
-from sunkit_fibril.analysis.tracking.result import FibrilTracks, smooth_paths
+from sunkit_fibril.analysis.tracking.result import FibrilTracks, as_observed, smooth_paths
 from sunkit_fibril.fibrils.result import FibrilTracing
 
 _LENGTH_ARCSEC, _LENGTH_PIXELS = 2.0, 16
@@ -40,8 +40,8 @@ def time_distance(
     """
     Read every frame along a slit, which is a path or lies across or along a tracked fibril.
 
-    The slit is fixed on the Sun. It follows the solar rotation, and the pointing shifts that ``tracks`` measured,
-    so that neither looks like motion of the fibril.
+    The slit is fixed on the Sun. It follows the solar rotation, and the shifts and turns of the field that ``tracks``
+    measured, so that none of them looks like motion of the fibril.
 
     Parameters
     ----------
@@ -79,7 +79,8 @@ def time_distance(
         Time by distance, in steps of half a pixel, and NaN and masked off the image. Times are the frames' own,
         also if they are uneven. Along a path or a track, distance is from the slit's first point. Across a track, it
         is from the fibril's mean position, with the sign of its ``displacement``. ``meta["slit"]`` has the slit's two
-        ends, and ``meta["normalised"]`` says whether the frames were scaled.
+        ends, and ``meta["normalised"]`` says whether the frames were scaled. Along a track, ``meta["ends"]`` has
+        for each frame its seconds, and the distances in arcsec of the two traced ends.
 
     Examples
     --------
@@ -102,16 +103,17 @@ def time_distance(
             tracks.grid,
             _slit_on(tracks, track, grids[0].pixel_size, direction, along, length),
         )
-        shifts = (tracks.frames["shift_west"] + 1j * tracks.frames["shift_north"]).to_value(u.arcsec)
         when = tracks.frames["time"] if times is None else frame_times(frames, grids, times)
         meta, what = {"track": track, "direction": direction or "across"}, f"track {track}"
+        if direction == "along":
+            meta["ends"] = np.c_[(when - when[0]).sec, _ends_on(slit, distances, tracks, track)]
     else:
         if along != 0.5 or length is not None or direction == "across":
             raise TypeError(
                 "direction, along and length place a slit on a track; a path is its own slit, so leave them out."
             )
         home, distances, slit = follow_path(_path(tracks, track), grids[0], step=grids[0].pixel_size / 2)
-        shifts = sway = np.zeros(len(frames))
+        sway = np.zeros(len(frames))
         when, meta, what = frame_times(frames, grids, times), {}, "the path"
 
     strip, normals = strip_of(slit, np.gradient(slit), width, grids[0]), 1j * np.exp(1j * np.angle(np.gradient(slit)))
@@ -119,7 +121,9 @@ def time_distance(
     for index, grid in enumerate(grids):
         image = image_of(frames[index])
         check_map(image, f"maps[{index}]")
-        place = home.carry(strip + shifts[index] + sway[index] * normals, grid) if follow_rotation else strip
+        place = strip + sway[index] * normals
+        place = as_observed(tracks, place, index) if isinstance(tracks, FibrilTracks) else place
+        place = home.carry(place, grid) if follow_rotation else place
         rows.append(Corners.around(*grid.to_pixels(place), grid.shape).interpolate(image, interpolation))
         observed = kind_of(image) is MapKind.IMAGE and is_intensity(unit_of(image)) and not holds_classes(image)
         levels.append(_brightness(image) if normalise or (normalise is None and observed) else np.nan)
@@ -156,6 +160,14 @@ def _brightness(smap: GenericMap) -> float:
         return np.nan
     low, high = np.percentile(values, [5, 95])
     return float(np.median(values[values > high / 5])) if high > 0 and low > -high / 10 else -1.0
+
+
+def _ends_on(slit: Positions, distances: Floats, tracks: FibrilTracks, track: Any) -> Floats:
+    """Return how far along a slit a track begins and ends in each frame, or NaN if it was not traced there."""
+    history, ends = tracks.history(track), np.full((len(tracks.frames), 2), np.nan)
+    tips = (history["path_west"] + 1j * history["path_north"]).to_value(u.arcsec)[:, [0, -1], np.newaxis]
+    ends[history["frame"]] = distances[np.abs(tips - slit).argmin(axis=2)]
+    return ends
 
 
 def _slit_on(

@@ -1,6 +1,7 @@
 """The period, amplitude and phase speed of a fibril's transverse oscillation."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
 import numpy as np
@@ -11,7 +12,12 @@ from scipy import optimize, stats
 from sunkit_fibril._world.grid import Floats
 from sunkit_fibril.analysis.tracking import red_noise
 from sunkit_fibril.analysis.tracking.frames import kilometres_per_arcsec
+from sunkit_fibril.analysis.tracking.measurement import Measurement
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
+from sunkit_fibril.io.result_table import ResultTable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _FEWEST_SIGHTINGS = 8
 # Under this many cycles, any slow wandering looks like a wave.
@@ -27,18 +33,19 @@ _SMALLEST_AMPLITUDE = 0.1
 _LEAST_PHASE_ERROR = 0.005
 # The share by which the amplitude may be expected to change from the middle of a fibril to its ends.
 _TAPER = 0.3
+_UNITS = {"period": u.s, "amplitude": u.arcsec, "velocity_amplitude": u.km / u.s, "phase_speed": u.km / u.s}
 
 
-@dataclass(frozen=True, eq=False)
-class Oscillation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Oscillation(Measurement):
     """
     A sine wave that runs along a fibril, as fitted by `fit_oscillation`.
 
-    Unless ``false_alarm`` is under 0.01, all but that and ``model`` are NaN. Errors are standard errors.
+    Unless ``false_alarm`` is under 0.01, the period, the amplitudes and the speed are NaN. Errors are standard errors.
 
     Examples
     --------
-    >>> from sunkit_fibril.analysis import track_fibrils
+    >>> from sunkit_fibril.analysis import fit_oscillation, track_fibrils
     >>> from sunkit_fibril.data import simulate_sequence
     >>> maps = simulate_sequence(frames=16, shape=(96, 96), layout="separate", count=1).maps
     >>> tracks = track_fibrils(maps, method="threshold")
@@ -68,6 +75,21 @@ class Oscillation:
     phase_speed: u.Quantity
     #: Its error.
     phase_speed_error: u.Quantity
+    #: For each sighting, the ``time`` since the first frame, the ``displacement``, its ``error`` and the ``model``.
+    points: QTable
+
+    def _key_numbers(self) -> dict[str, Any]:
+        return {
+            "Period": f"{self.period:.1f}",
+            "Amplitude": f"{self.amplitude:.3f}",
+            "Phase speed": f"{self.phase_speed:.0f}",
+            "False-alarm probability": f"{self.false_alarm:.2g}",
+        }
+
+    def _draw(self, axes: "Axes") -> None:
+        from sunkit_fibril.visualization._measurements import draw_oscillation
+
+        draw_oscillation(self, axes)
 
 
 def fit_oscillation(tracks: FibrilTracks, track: int) -> Oscillation:
@@ -105,16 +127,71 @@ def fit_oscillation(tracks: FibrilTracks, track: int) -> Oscillation:
         raise ValueError(
             f"track {track} was seen {len(history)} times, but a fit needs {_FEWEST_SIGHTINGS}; choose a longer one."
         )
-    seconds, values = (history["time"] - history["time"][0]).sec, history["displacement"].to_value(u.arcsec)
+    return _fit(tracks, history, _FALSE_ALARM)
+
+
+def fit_oscillations(tracks: FibrilTracks, *, false_discovery_rate: float = 0.05) -> QTable:
+    """
+    Look for a wave on every track, and allow for the number of tracks that were tried.
+
+    Among hundreds of tracks, `fit_oscillation` finds a few waves by chance. Here a series without waves seldom gives
+    any, so one ``significant`` row already shows that it holds more than chance gives.
+
+    Parameters
+    ----------
+    tracks : `FibrilTracks`
+        From `track_fibrils`. You may select tracks by place, size or sightings first, but not by their motion.
+    false_discovery_rate : float, optional
+        The largest share of the ``significant`` tracks that may be expected to have no wave.
+
+    Returns
+    -------
+    `~astropy.table.QTable`
+        A row for each ``track`` of the catalog. ``q_value`` is the least rate at which it would be ``significant``.
+        That and ``false_alarm`` are NaN if it has under eight ``sightings``, and was not tried. The other columns are
+        the numbers of `Oscillation`, and are NaN unless it is significant.
+
+    Examples
+    --------
+    >>> from sunkit_fibril.analysis import track_fibrils
+    >>> from sunkit_fibril.data import simulate_sequence
+    >>> maps = simulate_sequence(frames=3, shape=(96, 96)).maps
+    >>> waves = fit_oscillations(track_fibrils(maps, method="threshold"))
+    >>> len(waves[waves["significant"]])
+    0
+    """
+    if not isinstance(tracks, FibrilTracks):
+        raise TypeError(f"tracks must be the result of track_fibrils, not {type(tracks).__name__}.")
+    if not 0 < false_discovery_rate < 1:
+        raise ValueError(f"false_discovery_rate is {false_discovery_rate}; give a share between 0 and 1.")
+    table = ResultTable(tracks.catalog["track", "sightings"], meta={"FDR": false_discovery_rate})
+    tried, chances = np.flatnonzero(table["sightings"] >= _FEWEST_SIGHTINGS), np.full((2, len(table)), np.nan)
+    chances[0, tried] = [_fit(tracks, tracks.history(track), 0).false_alarm for track in table["track"][tried]]
+    # Benjamini and Yekutieli's rule holds although neighbouring fibrils share their seeing and their flows.
+    chances[1, tried] = stats.false_discovery_control(chances[0, tried], method="by")
+    table["false_alarm"], table["q_value"] = chances
+    table["significant"] = chances[1] <= false_discovery_rate
+    for name, unit in _UNITS.items():
+        table[name] = table[f"{name}_error"] = np.full(len(table), np.nan) * unit
+    for row in np.flatnonzero(table["significant"]):
+        wave = _fit(tracks, tracks.history(table["track"][row]), 1)
+        for name in table.colnames[-2 * len(_UNITS) :]:
+            table[name][row] = getattr(wave, name)
+    return table
+
+
+def _fit(tracks: FibrilTracks, history: QTable, max_false_alarm: float) -> Oscillation:
+    """Search the sightings of one track, and measure its wave if the false-alarm probability is under a limit."""
+    seconds, values = (history["time"] - tracks.frames["time"][0]).sec, history["displacement"].to_value(u.arcsec)
     valid, cadence = np.isfinite(values), np.median(np.diff(seconds))
     places, shapes, series = _shapes(history[valid])
     errors = history["displacement_error"].to_value(u.arcsec)[valid]
     errors = np.clip(errors / np.median(errors), 0.5, 4) if np.all(errors > 0) else np.ones(len(errors))
     times, floor = seconds[valid] / cadence, _SMALLEST_AMPLITUDE * tracks.grid.pixel_size
-    chance, frequency, frequency_error = _search(times, series[:, : len(_SHARES)], errors, floor)
+    chance, frequency, frequency_error = _search(times, series[:, : len(_SHARES)], errors, floor, max_false_alarm)
 
     swing, amplitude, amplitude_error, wavenumber, wavenumber_error = np.zeros(len(values)), *[np.nan] * 4
-    if chance < _FALSE_ALARM:
+    if chance < max_false_alarm:
         best = red_noise.spectrum(times, series, errors, np.array([frequency]))
         waves, variances = best.amplitude[:, 0], best.variance[:, 0]
         swing = (waves[0] * np.exp(2j * np.pi * frequency * seconds / cadence)).real
@@ -122,20 +199,23 @@ def fit_oscillation(tracks: FibrilTracks, track: int) -> Oscillation:
     drift = np.polynomial.Polynomial.fit(seconds[valid], (values - swing)[valid], min(1, valid.sum() - 1))(seconds)
 
     kilometres, turning = kilometres_per_arcsec(tracks.grid.frame), 2 * np.pi * frequency / cadence
-    spacing = tracks.catalog["slit_spacing"][tracks.catalog["track"] == track][0].to_value(u.arcsec)
+    spacing = tracks.catalog["slit_spacing"][tracks.catalog["track"] == history["track"][0]][0].to_value(u.arcsec)
     velocity, speed = np.array([amplitude, spacing / wavenumber]) * turning * kilometres * u.km / u.s
     relative_error = frequency_error / frequency
+    model = (drift + swing) * u.arcsec
+    points = [seconds * u.s, history["displacement"], history["displacement_error"], model]
     return Oscillation(
         period=cadence / frequency * u.s,
         period_error=cadence / frequency * relative_error * u.s,
         amplitude=amplitude * u.arcsec,
         amplitude_error=amplitude_error * u.arcsec,
         false_alarm=chance,
-        model=(drift + swing) * u.arcsec,
+        model=model,
         velocity_amplitude=velocity,
         velocity_amplitude_error=velocity * np.hypot(relative_error, amplitude_error / amplitude),
         phase_speed=speed,
         phase_speed_error=abs(speed) * np.hypot(relative_error, wavenumber_error / wavenumber),
+        points=ResultTable(points, names=["time", "displacement", "error", "model"]),
     )
 
 
@@ -151,7 +231,7 @@ def _shapes(history: QTable) -> tuple[Floats, Floats, Floats]:
     return places - places.mean(), shapes, np.column_stack([mean, filled @ shapes[:, 1:] / len(places)])
 
 
-def _search(times: Floats, series: Floats, errors: Floats, floor: float) -> tuple[float, float, float]:
+def _search(times: Floats, series: Floats, errors: Floats, floor: float, limit: float) -> tuple[float, float, float]:
     """Return the false-alarm probability of the best wave in any series and, if it is low, its frequency and error."""
     if len(times) < _FEWEST_SIGHTINGS:
         return 1.0, np.nan, np.nan
@@ -165,7 +245,7 @@ def _search(times: Floats, series: Floats, errors: Floats, floor: float) -> tupl
     chances[gain.argmax(axis=1) == len(trials) - 1] = 1
     chances[trials[gain.argmax(axis=1)] < _FEWEST_CYCLES * cycle] = 1
     chance = float(min(chances.min(), 1))
-    if chance >= _FALSE_ALARM:
+    if chance >= limit:
         return chance, np.nan, np.nan
 
     # The likelihood is far from a parabola when there is little noise, so its peak is sought on ever finer grids.

@@ -12,13 +12,14 @@ from scipy.interpolate import CubicSpline
 from sunkit_fibril._utils.labels import chosen_rows
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import Positions, SkyGrid
+from sunkit_fibril.analysis.tracking.linking.views import centre_of
 from sunkit_fibril.io.result_table import ResultTable
 from sunkit_fibril.io.results import read_result, write_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_KIND, _VERSION = "FibrilTracks", 2
+_KIND, _VERSION = "FibrilTracks", 3
 # The columns that version 1 did not have, with their units and the shapes of their cells.
 _NEW_SIGHTING_COLUMNS = {
     "link_probability": (1, ()),
@@ -34,8 +35,8 @@ class FibrilTracks(Result):
     Fibrils followed through a time series, as made by `track_fibrils`.
 
     A sighting is one fibril in one frame, and a track is the chain of sightings of one fibril. Positions are in the
-    coordinates of the first frame, free of solar rotation and of pointing errors. Index the tracks as you would their
-    catalog, as in ``tracks[tracks.catalog["sightings"] > 5]``, to get new tracks that keep their numbers.
+    coordinates of the first frame, free of solar rotation and of the motion of the field. Index the tracks as you would
+    their catalog, as in ``tracks[tracks.catalog["sightings"] > 5]``, to get new tracks that keep their numbers.
 
     Examples
     --------
@@ -43,15 +44,14 @@ class FibrilTracks(Result):
     >>> from sunkit_fibril.data import simulate_sequence
     >>> tracks = track_fibrils(simulate_sequence(frames=3, shape=(96, 96)).maps, method="threshold")
     >>> tracks.frames.colnames
-    ['time', 'fibrils', 'shift_west', 'shift_north', 'aligned']
+    ['time', 'fibrils', 'shift_west', 'shift_north', 'rotation', 'reference', 'aligned', 'sharp']
     """
 
     #: One row for each track; see :ref:`track-tables` for the columns.
     catalog: QTable
     #: One row for each fibril of each frame, with its ``track``, its ``link_probability`` and its ``displacement``.
     sightings: QTable
-    #: One row for each frame: its ``time``, the number of ``fibrils``, the pointing error that was removed
-    #: (``shift_west``, ``shift_north``), and ``aligned``, which is false if it resembles no recent frame.
+    #: One row for each frame, with the motion of the field that was removed, and whether it is ``sharp``.
     frames: QTable
     #: The grid of the first frame.
     grid: SkyGrid
@@ -124,7 +124,23 @@ class FibrilTracks(Result):
                 np.full(len(catalog), np.nan) * unit for unit in (u.s, u.arcsec)
             )
             catalog["birth_seen"] = catalog["death_seen"] = ~np.asarray(catalog["truncated"])
+        if "span" not in catalog.colnames:
+            # Up to version 2, the span was called the lifetime. No turn was removed, and no frame was set aside.
+            catalog["span"], catalog["continued_as"], frames = (
+                catalog["lifetime"],
+                np.zeros(len(catalog), int),
+                stored.tables["frames"],
+            )
+            sightings["removed_displacement"] = np.full(len(sightings), np.nan) * u.arcsec
+            frames["rotation"], frames["reference"], frames["sharp"] = 0 * u.deg, "unknown", True
         return cls(**stored.tables, grid=grid, options=stored.attributes["options"])
+
+
+def as_observed(tracks: FibrilTracks, positions: Positions, frame: int) -> Positions:
+    """Put the turn and the error of pointing of one frame back into positions of the tracks."""
+    row, centre = tracks.frames[frame], centre_of(tracks.grid)
+    shift = (row["shift_west"] + 1j * row["shift_north"]).to_value(u.arcsec)
+    return centre + (positions - centre) * np.exp(1j * row["rotation"].to_value(u.rad)) + shift
 
 
 def smooth_paths(paths: Positions) -> Positions:

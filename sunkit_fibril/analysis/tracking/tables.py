@@ -24,7 +24,9 @@ CATALOG_COLUMNS = ("label", "length", "width", "orientation", "cut_by_edge")
 _CHANCE_SHARE = 3
 
 
-def frame_table(sightings: list[Curves], alignments: list[Alignment], when: Time, pointings: Positions) -> QTable:
+def frame_table(
+    sightings: list[Curves], alignments: list[Alignment], when: Time, pointings: Positions, sharp: NDArray
+) -> QTable:
     """Return a row for each frame."""
     return QTable(
         {
@@ -32,7 +34,10 @@ def frame_table(sightings: list[Curves], alignments: list[Alignment], when: Time
             "fibrils": list(map(len, sightings)),
             "shift_west": pointings.real * u.arcsec,
             "shift_north": pointings.imag * u.arcsec,
+            "rotation": np.degrees([frame.angle for frame in alignments]) * u.deg,
+            "reference": [frame.reference or "none" for frame in alignments],
             "aligned": [index == 0 or frame.anchor != index for index, frame in enumerate(alignments)],
+            "sharp": sharp,
         }
     )
 
@@ -40,8 +45,10 @@ def frame_table(sightings: list[Curves], alignments: list[Alignment], when: Time
 class Motions:
     """The positions of all sightings in their slits, in order of track and then of time."""
 
-    def __init__(self, sightings: list[Curves], pointings: Positions) -> None:
-        lines, self._pointings = Curves.concatenate(sightings), pointings
+    def __init__(self, sightings: list[Curves], alignments: list[Alignment], centre: complex) -> None:
+        lines, self._centre = Curves.concatenate(sightings), centre
+        self.pointings = np.array([frame.pointing for frame in alignments])
+        self._back = np.exp(-1j * np.array([frame.angle for frame in alignments]))
         self._order = np.argsort(lines.properties["track"], kind="stable")
         self._lines = lines.select(self._order)
         self._rows = self._lines.properties["track"] - 1
@@ -49,7 +56,7 @@ class Motions:
         self._places, self._normals, self._offsets, self._weights = cross_slits(self._lines)
 
     def _relative_to(self, pointings: Positions) -> Floats:
-        moved = (self._pointings - pointings)[self._frames, np.newaxis]
+        moved = ((self.pointings - pointings) * self._back)[self._frames, np.newaxis]
         return self._offsets + (moved * self._normals[self._rows].conj()).real
 
     def summed_displacement(self, pointings: Positions) -> float:
@@ -62,9 +69,9 @@ class Motions:
         linked = np.diff(self._rows) == 0
         left, corrected = (
             np.nansum(np.diff(self._relative_to(pointings), axis=0)[linked] ** 2)
-            for pointings in (drift, self._pointings)
+            for pointings in (drift, self.pointings)
         )
-        return bool(left > corrected * (1 + _CHANCE_SHARE * len(self._pointings) / max(linked.sum(), 1)))
+        return bool(left > corrected * (1 + _CHANCE_SHARE * len(self.pointings) / max(linked.sum(), 1)))
 
     def slit_spacing(self) -> Floats:
         """Return the distance between the slits of each track."""
@@ -74,14 +81,13 @@ class Motions:
         self, catalogs: list[dict[str, Any]], frames: QTable, pointings: Positions, resolution: float | None
     ) -> QTable:
         """Return a row for each sighting. The seeing is taken off unless the ``resolution`` is `None`."""
-        rows, offsets, motion = self._rows, self._relative_to(pointings), np.empty(0)
-        if len(rows):
-            if resolution is not None:
-                offsets -= seeing_offsets(self._places, self._normals, offsets, rows, self._frames, resolution)
-            motion, offsets = mean_offsets(offsets, self._weights, rows)
-            valid = np.flatnonzero(np.isfinite(motion))
-            start = motion[valid[np.minimum(np.searchsorted(rows[valid], rows), len(valid) - 1)]]
-            motion, offsets = motion - start, offsets - start[:, np.newaxis]
+        rows, offsets = self._rows, self._relative_to(pointings)
+        back = self._back[self._frames, np.newaxis]
+        field = (self._places[rows] - self._centre) * (1 - back) + pointings[self._frames, np.newaxis] * back
+        observed = offsets + (field * self._normals[rows].conj()).real
+        if resolution is not None and len(rows):
+            offsets -= seeing_offsets(self._places, self._normals, offsets, rows, self._frames, resolution)
+        motion, offsets = mean_offsets(offsets, self._weights, rows)
         error, weights = unit_error(offsets, self._weights, rows) * u.arcsec, np.nansum(self._weights, axis=1)
 
         table = QTable({"track": rows + 1, "frame": self._frames, "time": frames["time"][self._frames]})
@@ -90,14 +96,17 @@ class Motions:
         table["link_probability"] = self._lines.properties["link_probability"]
         table["displacement"] = motion * u.arcsec
         table["displacement_error"] = error / np.sqrt(np.where(weights > 0, weights, np.nan))
+        table["removed_displacement"] = (mean_offsets(observed, self._weights, rows)[0] - motion) * u.arcsec
         table["slit_displacement"], table["slit_error"] = offsets * u.arcsec, error / np.sqrt(self._weights)
         paths = resample(self._lines, sizes=np.full(len(rows), SLITS)).points.reshape(-1, SLITS)
-        paths += (self._pointings - pointings)[self._frames, np.newaxis]
+        paths += ((self.pointings - pointings) * self._back)[self._frames, np.newaxis]
         table["path_west"], table["path_north"] = paths.real * u.arcsec, paths.imag * u.arcsec
         return table
 
 
-def track_table(sightings: QTable, frames: QTable, grid: SkyGrid, lives: list[Life], slit_spacing: Floats) -> QTable:
+def track_table(
+    sightings: QTable, frames: QTable, grid: SkyGrid, lives: dict[int, Life], slit_spacing: Floats
+) -> QTable:
     """Return a row for each track."""
     rows, index = np.asarray(sightings["track"]) - 1, np.asarray(sightings["frame"])
     counts = np.bincount(rows)
@@ -113,18 +122,26 @@ def track_table(sightings: QTable, frames: QTable, grid: SkyGrid, lives: list[Li
     slope = mean(delay * offset) / np.where(measured > 1, mean(delay**2), np.nan)
     sway = np.sqrt(mean((offset - slope[rows] * delay) ** 2) * measured / np.where(measured > 2, measured - 2, np.nan))
     middles = (sightings["path_west"] + 1j * sightings["path_north"])[:, SLITS // 2].to_value(u.arcsec)
-    birth, death, birth_seen, death_seen = np.reshape(lives, (-1, 4)).T
+    unknown = [Life(seconds[a], seconds[b], False, False, 0) for a, b in zip(first, last, strict=True)]
+    found = np.reshape([lives.get(row + 1, life) for row, life in enumerate(unknown)], (-1, len(Life._fields)))
+    birth, death, birth_seen, death_seen, successors = found.T
+    first_birth = birth.copy()
+    for row in np.flatnonzero(successors):
+        later = int(successors[row]) - 1
+        first_birth[later] = min(first_birth[later], first_birth[row])
     return QTable(
         {
             "track": np.arange(1, len(counts) + 1),
             "start": frames["time"][first],
             "end": frames["time"][last],
             "sightings": counts,
-            "lifetime": (seconds[last] - seconds[first]) * u.s,
+            "span": (seconds[last] - seconds[first]) * u.s,
+            "lifetime": (death - first_birth) * u.s,
             "duration": (death - birth) * u.s,
             "birth_seen": birth_seen > 0,
             "death_seen": death_seen > 0,
             "truncated": birth_seen * death_seen == 0,
+            "continued_as": successors.astype(int),
             "position": grid.as_coordinates(mean(middles)),
             "length": mean(sightings["length"].to_value(u.arcsec)) * u.arcsec,
             "orientation": undoubled(mean(doubled(sightings["orientation"].to_value(u.deg)))) * u.deg,

@@ -12,8 +12,9 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril.analysis.tracking.frames import as_frames, frame_grids, frame_times
 from sunkit_fibril.analysis.tracking.linking.linker import Linker
 from sunkit_fibril.analysis.tracking.linking.matching import Limits
-from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points
+from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points, centre_of
 from sunkit_fibril.analysis.tracking.result import FibrilTracks
+from sunkit_fibril.analysis.tracking.sharpness import sharp_frames
 from sunkit_fibril.analysis.tracking.tables import CATALOG_COLUMNS, Motions, frame_table, track_table
 from sunkit_fibril.fibrils.editing.extraction import working_pixel
 from sunkit_fibril.fibrils.preprocess import FRAMES_FOR_SCALE
@@ -22,7 +23,7 @@ from sunkit_fibril.fibrils.trace import natural_min_width, trace_fibrils
 from sunkit_fibril.fibrils.working_image import MIN_WIDTH_PIXELS
 
 _DISTANCE_ARCSEC, _DISTANCE_PIXELS = 0.8, 4
-_GAP_CADENCES = 3.5
+_GAP_CADENCES = 12.5
 
 
 def track_fibrils(
@@ -40,9 +41,9 @@ def track_fibrils(
     """
     Trace a time series, and link its fibrils from frame to frame.
 
-    Frames are compared in the coordinates of the first, after removing the solar rotation, pointing errors and the
-    distortion by the seeing. Two fibrils are linked if their places, their shapes and the images along them agree
-    better than those of chance pairs in the same field do.
+    Frames are compared in the coordinates of the first, after removing the solar rotation, pointing errors, a
+    turn of the field and the distortion by the seeing. Two fibrils are linked if their places and the images along
+    them agree better than those of chance pairs do. Missing and blurred frames end no fibril's life.
 
     Parameters
     ----------
@@ -63,7 +64,8 @@ def track_fibrils(
     min_overlap : float, optional
         The fraction of the shorter of two sightings that must be within those limits of the other.
     max_gap : `~astropy.units.Quantity`, optional
-        The longest time between sightings. By default 3.5 times the median cadence, which allows two missed frames.
+        The longest time between sightings. By default 12.5 times the median cadence. Within that time, a fibril may
+        be missed in two sharp frames in a row; frames that are missing or blurred do not count.
     **options
         For `~sunkit_fibril.trace_fibrils`. One ``min_width`` serves all frames, by default the median of five.
 
@@ -75,7 +77,7 @@ def track_fibrils(
     --------
     >>> from sunkit_fibril.data import simulate_sequence
     >>> maps = simulate_sequence(frames=4, shape=(128, 128)).maps
-    >>> track_fibrils(maps, method="threshold").catalog["lifetime"].max()
+    >>> track_fibrils(maps, method="threshold").catalog["span"].max()
     <Quantity 60. s>
     """
     frames = as_frames(sequence, "sequence")
@@ -105,6 +107,7 @@ def track_fibrils(
     pixel = positive_value(options["min_width"], u.arcsec, "min_width") / MIN_WIDTH_PIXELS
     resolution = max(pixel, *(grid.pixel_size for grid in grids))
 
+    sharp = sharp_frames(frames, grids, resolution)
     linker, catalogs, fields = Linker(limits, resolution), [], []
     with progress_bar(len(frames), "Tracking", unit="frame") as bar:
         for index, frame in enumerate(frames):
@@ -115,13 +118,13 @@ def track_fibrils(
                 raise ValueError(
                     f"Frames {index - 1} and {index} do not overlap on the Sun; check their pointing and dates."
                 )
-            linker.add(view, seconds[index])
+            linker.add(view, seconds[index], bool(sharp[index]))
             order = np.argsort(tracing.catalog["label"])
             catalogs.append({name: tracing.catalog[name][order] for name in CATALOG_COLUMNS})
             bar.update()
 
-    pointings = np.array([frame.pointing for frame in linker.alignments])
-    motions = Motions(linker.sightings, pointings)
+    motions = Motions(linker.sightings, linker.alignments, centre_of(grids[0]))
+    pointings = motions.pointings
     references = [frame.reference for index, frame in enumerate(linker.alignments) if frame.anchor != index]
     corrected = 2 * references.count(None) < len(references)
     if not corrected:
@@ -131,7 +134,7 @@ def track_fibrils(
     elif 2 * references.count("background") < len(references):
         drift = np.polyfit(seconds, pointings, 1)[0] * seconds
         pointings = pointings if motions.shows_jitter(drift) else drift
-    frame_rows = frame_table(linker.sightings, linker.alignments, when, pointings)
+    frame_rows = frame_table(linker.sightings, linker.alignments, when, pointings, sharp)
     sighting_rows = motions.table(catalogs, frame_rows, pointings, resolution if corrected else None)
     catalog = track_table(sighting_rows, frame_rows, grids[0], linker.lives.finish(), motions.slit_spacing())
     return FibrilTracks(catalog, sighting_rows, frame_rows, grids[0], limits._asdict() | {"corrected": corrected})

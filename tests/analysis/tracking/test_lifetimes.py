@@ -4,6 +4,8 @@ from pathlib import Path
 import astropy.units as u
 import numpy as np
 import pytest
+import sunpy.map
+from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril.analysis import FibrilTracks, lifetime_distribution, track_fibrils
@@ -29,6 +31,36 @@ def test_the_median_does_not_follow_the_cadence(tracings, tracks):
         assert found.deaths < found.births
 
 
+def test_a_gap_is_not_a_death(tracings, tracks):
+    kept = [tracing for index, tracing in enumerate(tracings) if index % 6 < 3]
+    gapped = track_fibrils(kept)
+    assert gapped.catalog["sightings"].max() > 6
+    assert u.allclose(lifetime_distribution(gapped).median, lifetime_distribution(tracks).median, rtol=0.15)
+
+
+def test_gaps_as_long_as_a_life_are_named(tracings):
+    with pytest.warns(sf.SunkitFibrilWarning, match="gaps of 140 s"):
+        lifetime_distribution(track_fibrils([each for index, each in enumerate(tracings) if index % 10 < 4]))
+
+
+def test_a_moment_of_poor_seeing_is_not_a_death(tracings, tracks):
+    spoiled = list(tracings)
+    for index in range(0, len(tracings), 5):
+        image = sunpy.map.Map(ndimage.gaussian_filter(tracings[index].image.data, 3), tracings[index].image.meta)
+        spoiled[index] = sf.trace_fibrils(image, method="threshold")
+    found = track_fibrils(spoiled)
+    assert tracks.frames["sharp"].all()
+    assert np.array_equal(found.frames["sharp"], np.arange(len(tracings)) % 5 > 0)
+    assert u.allclose(lifetime_distribution(found).median, lifetime_distribution(tracks).median, rtol=0.15)
+
+
+def test_classes_of_length_are_selections(tracks):
+    classes, lengths = lifetime_distribution(tracks).by_length, tracks.catalog["length"]
+    middle = lifetime_distribution(tracks[(lengths >= 3 * u.arcsec) & (lengths < 10 * u.arcsec)])
+    assert (classes["median"][1], classes["births"][1]) == (middle.median, middle.births)
+    assert classes["births"].sum() == lifetime_distribution(tracks).births
+
+
 def test_too_slow_a_cadence_is_named(tracings):
     with pytest.warns(sf.SunkitFibrilWarning, match="cadence of 160 s is too slow"):
         assert np.isnan(lifetime_distribution(track_fibrils(tracings[::8])).median)
@@ -37,7 +69,7 @@ def test_too_slow_a_cadence_is_named(tracings):
 def with_lives(tracks, durations, died, sightings=2):
     catalog = tracks.catalog[np.zeros(len(durations), int)]
     catalog["duration"], catalog["birth_seen"], catalog["death_seen"] = durations * u.s, True, died
-    catalog["sightings"] = sightings
+    catalog["sightings"], catalog["continued_as"] = sightings, 0
     return replace(tracks, catalog=catalog)
 
 
@@ -77,5 +109,5 @@ def test_a_fibril_that_fades_slowly_is_followed_far_beyond_its_track():
     traced = empty.add(empty.grid.pixel_to_world([17, 73], [20, 20]))
     tracings = [replace(traced if abs(frame - 16) < 2 else empty, image=maps[frame]) for frame in frames]
     (track,) = track_fibrils(tracings, times=10 * frames * u.s, max_shift=0 * u.arcsec).catalog
-    assert (track["lifetime"], track["truncated"]) == (20 * u.s, False)
-    assert u.allclose(track["duration"], 180 * u.s, rtol=0.15)
+    assert (track["span"], track["truncated"]) == (20 * u.s, False)
+    assert u.allclose(track["lifetime"], 180 * u.s, rtol=0.15)

@@ -21,19 +21,26 @@ def test_fibrils_that_share_only_their_magnetic_field_are_not_linked(true_tracin
     assert shares[1] <= 0.05
 
 
-def test_motion_that_all_fibrils_share_is_kept_if_the_background_is_still():
+@pytest.mark.parametrize("reference", ["background", "fibrils"])
+def test_motion_that_all_fibrils_share_is_kept_or_else_reported(reference):
     rng = np.random.default_rng(0)
-    ground = ndimage.gaussian_filter(rng.normal(size=(190, 110)), 5)
-    sway, jitter = 1.5 * np.sin(np.arange(8.0)), np.r_[0, rng.normal(0, 2, 7)]
+    ground = ndimage.gaussian_filter(rng.normal(size=(190, 110)), 5) * (reference == "background")
+    sway, jitter = 1.5 * np.sin(np.arange(8.0)), np.r_[0, rng.normal(0, 2, 7)] * (reference == "background")
     maps = []
     for offset, shift in zip(sway, jitter, strict=True):
         depth = np.exp(-0.5 * ((np.arange(190)[:, None] - 25 - 28 * np.arange(6) - offset) / 2) ** 2).sum(axis=1)
         image = ndimage.shift((1 - 0.3 * depth[:, None]) * (1 + 0.5 * ground), (shift, 0), mode="nearest")
         maps.append(sf.make_map(image + rng.normal(0, 0.001, image.shape), scale=0.1 * PIXEL))
     tracks = track_fibrils(maps, times=np.arange(8) * 20 * u.s, method="threshold")
-    assert tracks.frames["shift_north"].value == pytest.approx(0.1 * jitter, abs=0.02)
+    assert set(tracks.frames["reference"][1:]) == {reference}
+    removed = jitter if reference == "background" else sway
+    assert tracks.frames["shift_north"].value == pytest.approx(0.1 * removed, abs=0.02)
     history = tracks.history(tracks.catalog["track"][tracks.catalog["length"].argmax()])
-    assert abs(np.polyfit(sway, history["displacement"].value, 1)[0]) == pytest.approx(0.1, rel=0.15)
+    observed = (history["displacement"] + history["removed_displacement"]).value
+    way = np.sign(observed @ (sway + jitter))
+    assert way * observed == pytest.approx(0.1 * (sway + jitter), abs=0.02)
+    kept = way * np.polyfit(sway, history["displacement"].value, 1)[0]
+    assert kept == pytest.approx(0.1 * (reference == "background"), abs=0.015)
 
 
 @pytest.mark.parametrize(("swaying", "share_left"), [(1, 0.5), (60, 0.8)], ids=["one fibril", "a whole bundle"])

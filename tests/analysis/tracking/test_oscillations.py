@@ -3,11 +3,12 @@ from dataclasses import replace
 import astropy.units as u
 import numpy as np
 import pytest
+from astropy.table import vstack
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sunkit_fibril as sf
-from sunkit_fibril.analysis import fit_oscillation, track_fibrils
+from sunkit_fibril.analysis import fit_oscillation, fit_oscillations, track_fibrils
 from sunkit_fibril.analysis.tracking import red_noise
 
 FRAMES = 24
@@ -38,6 +39,39 @@ def test_a_running_wave_is_measured_from_images(tracks):
     assert u.allclose(wave.velocity_amplitude, 2 * np.pi * 72.5 / 160 * u.km / u.s, rtol=0.2)
     assert u.allclose(abs(wave.phase_speed), 40 * u.km / u.s, rtol=0.2)
     assert len(wave.model) == FRAMES
+
+
+@pytest.mark.parametrize("swaying", [0, 5])
+def test_all_tracks_at_once_give_the_waves_and_no_others(tracks, swaying):
+    rng, count = np.random.default_rng(1), 40
+    motion = rng.normal(0, 0.015, (count, FRAMES, 1)).cumsum(axis=1) + rng.normal(0, 0.01, (count, FRAMES, 9))
+    motion[:swaying] += 0.15 * np.sin(2 * np.pi * SECONDS / 120)
+    catalog, sightings = tracks.catalog[np.zeros(count, int)], vstack([tracks.history(1)] * count)
+    catalog["track"], sightings["track"] = 1 + np.arange(count), 1 + np.arange(count).repeat(FRAMES)
+    catalog["sightings"][-1] = 7
+    sightings["slit_displacement"] = motion.reshape(-1, 9) * u.arcsec
+    sightings["displacement"] = motion.mean(axis=2).ravel() * u.arcsec
+    table = fit_oscillations(replace(tracks, catalog=catalog, sightings=sightings[: 7 - FRAMES]))
+    assert np.array_equal(table["significant"], np.arange(count) < swaying)
+    assert np.array_equal(table["significant"], np.isfinite(table["period"]))
+    assert u.allclose(table["period"][:swaying], 120 * u.s, rtol=0.05)
+    assert np.all(table["q_value"][:-1] >= table["false_alarm"][:-1])
+    assert np.isnan(table["q_value"][-1])
+
+
+def test_all_tracks_at_once_check_their_input(tracks):
+    assert len(fit_oscillations(tracks[:0])) == 0
+    with pytest.raises(ValueError, match="false_discovery_rate is 5"):
+        fit_oscillations(tracks, false_discovery_rate=5)
+
+
+def test_a_wave_is_stored_whole(tracks, tmp_path):
+    wave = fit_oscillation(tracks, 1)
+    wave.write(tmp_path / "wave.fits")
+    read = type(wave).read(tmp_path / "wave.fits")
+    assert (read.period, read.phase_speed, read.false_alarm) == (wave.period, wave.phase_speed, wave.false_alarm)
+    assert np.array_equal(read.model, wave.model)
+    assert np.array_equal(read.points["displacement"], tracks.history(1)["displacement"])
 
 
 def test_random_walks_seldom_raise_an_alarm():

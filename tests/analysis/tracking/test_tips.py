@@ -12,11 +12,11 @@ SECONDS = np.arange(24) * 10.0
 TIMES = SECONDS * u.s
 
 
-def jet(speed=18.0, depth=0.3, seed=0):
+def jet(speed=18.0, depth=0.3, seed=0, tips=None):
     """A fibril whose tip leaves at ``speed`` km/s, and slows by 160 m/s^2, under passing cloud."""
     rng, (y, x) = np.random.default_rng(seed), np.indices((48, 120))
     ground = 1 + 0.5 * ndimage.gaussian_filter(rng.normal(size=x.shape), 5)
-    tips = 55 + np.maximum(speed * SECONDS - 0.08 * SECONDS**2, 0) / 72.53
+    tips = 55 + np.maximum(speed * SECONDS - 0.08 * SECONDS**2, 0) / 72.53 if tips is None else tips
     dips = [
         np.exp(-0.5 * ((y - 24) / 2) ** 2) * special.ndtr((tip - x) / 2) * special.ndtr((x - 15) / 2) for tip in tips
     ]
@@ -37,6 +37,9 @@ def test_the_tip_of_a_track():
     assert u.allclose(tip.deceleration, 160 * u.m / u.s**2, rtol=0.1)
     assert u.allclose(tip.top_speed, 18 * u.km / u.s, rtol=0.15)
     assert len(plot_time_distance(cut, tip=tip, axes=Figure().add_subplot()).axes[0].lines) == 2
+    assert u.allclose(fit_tip(cut[2:, 10:]).deceleration, tip.deceleration, rtol=0.1)
+    cut.meta["ends"][:, 1:] = cut.meta["ends"][0, 1] + [0, 1]
+    assert np.isnan(fit_tip(cut).deceleration), "The edge is then another fibril's."
     with pytest.raises(ValueError, match="direction='along'"):
         fit_tip(time_distance(tracks, maps, longest))
 
@@ -52,6 +55,20 @@ def test_no_parabola_where_nothing_moves(options):
     tip = fit_tip(on_a_path(jet(**options)))
     assert np.isnan(tip.deceleration)
     assert len(tip.points) == 0
+
+
+def test_an_end_that_wanders_at_random_is_no_tip():
+    rng, cut, found = np.random.default_rng(0), on_a_path(jet(depth=0)), 0
+    for tips in 100 + rng.normal(0, 4, (12, len(SECONDS), 1)).cumsum(axis=1):
+        cut.data[:] = special.ndtr((np.arange(cut.data.shape[1]) - tips) / 4) + rng.normal(0, 0.01, cut.data.shape)
+        found += len(fit_tip(cut).points)
+    assert found == 0
+
+
+def test_the_border_of_the_image_is_no_tip():
+    cut = on_a_path(jet(depth=0))
+    cut.data[np.arange(cut.data.shape[1]) > 120 + (18 * SECONDS - 0.08 * SECONDS**2)[:, None] / 36] = np.nan
+    assert np.isnan(fit_tip(cut).deceleration)
 
 
 def test_cloud_leaves_no_stripes_and_velocities_are_left_alone():

@@ -43,10 +43,13 @@ def with_cards(tracing, **cards):
 
 
 def test_each_fibril_makes_one_track_across_missed_frames(sequence, tracks):
+    assert tracks.frames["sharp"].all()
     pairs = np.unique([tracks.sightings["track"], tracks.sightings["label"]], axis=1)
     assert pairs.shape[1] == len(tracks.catalog) == len(sequence.fibrils)
     truth = sequence.fibrils[pairs[1] - 1]
-    assert u.allclose(tracks.catalog["lifetime"], (truth["last_frame"] - truth["first_frame"]) * 20 * u.s)
+    assert u.allclose(tracks.catalog["span"], (truth["last_frame"] - truth["first_frame"]) * 20 * u.s)
+    whole = tracks.catalog[~tracks.catalog["truncated"]]
+    assert u.allclose(whole["lifetime"], whole["span"] + 20 * u.s, rtol=0.15)
     assert np.any(tracks.catalog["sightings"] <= truth["last_frame"] - truth["first_frame"])
     assert np.array_equal(tracks.catalog["truncated"], (truth["first_frame"] == 0) | (truth["last_frame"] == 13))
     assert np.nanmin(tracks.sightings["link_probability"]) >= 0.5
@@ -65,6 +68,23 @@ def test_jitter_and_rotation_are_not_motion(sequence, tracks):
 def test_a_header_that_stands_still_gives_the_same_motion(tracings, tracks):
     still = track_fibrils([with_cards(tracing, crval1=0.0) for tracing in tracings])
     assert u.allclose(still.sightings["displacement"], tracks.sightings["displacement"], atol=0.02 * u.arcsec)
+
+
+def test_a_turning_field_is_not_motion(sequence, true_tracing):
+    """The headers claim a turn that the pixels do not have, which comes to the same as the reverse."""
+    still, turned = [true_tracing(scene) for scene in sequence.scenes], []
+    for index, tracing in enumerate(still):
+        cosine, sine = np.cos(np.radians(0.25 * index)), np.sin(np.radians(0.25 * index))
+        mask = with_cards(tracing, pc1_1=cosine, pc1_2=-sine, pc2_1=sine, pc2_2=cosine).mask
+        turned.append(replace(tracing, mask=mask, image=sunpy.map.Map(tracing.image.data, mask.meta)))
+    tracks, found = track_fibrils(still), track_fibrils(turned)
+    extra = found.frames["rotation"] - tracks.frames["rotation"]
+    assert u.allclose(extra, 0.25 * np.arange(14) * u.deg, atol=0.2 * u.deg)
+    difference = found.catalog["transverse_velocity"] - tracks.catalog["transverse_velocity"]
+    assert np.nanmedian(np.abs(difference)) < 0.1 * u.km / u.s
+    track = found.catalog["track"][np.abs(found.catalog["position"].Tx * (found.catalog["sightings"] > 12)).argmax()]
+    cuts = time_distance(found, turned, track).data, time_distance(tracks, sequence.maps, track).data
+    assert np.nanstd(cuts[0] - cuts[1]) < 0.3 * np.nanstd(cuts[1])
 
 
 def test_oscillation(sequence, tracks):
@@ -97,13 +117,13 @@ def test_blank_and_unrelated_frames_are_bridged(tracings, no_fibrils, true_traci
     times = Time([tracing.mask.date for tracing in tracings[:5]])
     tracks = track_fibrils([tracings[0], no_fibrils, tracings[2], other, tracings[4]], times=times)
     assert tracks.frames["aligned"].tolist() == [True, False, True, False, True]
-    lasting = set.intersection(*(set(tracings[index].catalog["label"]) for index in (0, 2, 4)))
-    assert np.count_nonzero(tracks.catalog["lifetime"] == 80 * u.s) == len(lasting)
+    lasting = set.intersection(*(set(tracings[index].catalog["label"]) for index in (0, 4)))
+    assert np.count_nonzero(tracks.catalog["span"] == 80 * u.s) == len(lasting)
 
 
 def test_nothing_links_across_a_long_gap(tracings):
     tracks = track_fibrils(tracings[:4], times=Time("2020-06-06") + [0, 20, 40, 400] * u.s)
-    assert tracks.catalog["lifetime"].max() == 40 * u.s
+    assert tracks.catalog["span"].max() == 40 * u.s
     assert tracks.catalog["truncated"][tracks.catalog["end"] == tracks.frames["time"][2]].all()
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril._utils.curves import Curves, Indices
 from sunkit_fibril.analysis.tracking.linking.views import FrameView
 
 # A fibril is looked for in up to this many frames before and after its track. A short reach would see only the births
@@ -21,13 +22,15 @@ class Life(NamedTuple):
     death: float
     birth_seen: bool
     death_seen: bool
+    #: The later track that it goes on as, or 0. The death is then that one's.
+    continued_as: int
 
 
 class _Sample(NamedTuple):
     time: float
     depth: float
-    #: Whether another track lies there.
-    taken: bool = False
+    #: Another track that lies there, or 0.
+    track: int = 0
 
 
 @dataclass
@@ -38,75 +41,101 @@ class _LightCurve:
     during: list[_Sample] = field(default_factory=list)
     after: list[_Sample] = field(default_factory=list)
 
-    def life(self) -> Life:
-        depths = np.array([sample.depth for sample in self.during])
+    def half_depth(self) -> float:
         # The deepest few sightings may be blends with another fibril.
-        half = np.sort(np.nan_to_num(depths))[int(0.75 * len(depths))] / 2
+        return np.sort(np.nan_to_num([sample.depth for sample in self.during]))[int(0.75 * len(self.during))] / 2
+
+    def life(self, continued_as: int) -> Life:
+        half = self.half_depth()
         if not half > 0:
-            return Life(self.during[0].time, self.during[-1].time, False, False)
-        first, last = np.flatnonzero(depths >= half)[[0, -1]]
+            return Life(self.during[0].time, self.during[-1].time, False, False, continued_as)
+        depths = np.array([sample.depth for sample in self.during])
+        first = int(np.argmax(depths >= half))
+        # What rises again from under a third of the full depth is a new fibril in the same place.
+        faded = np.cumsum((depths < half * 2 / 3) & (np.arange(len(depths)) > first)) > 0
+        last = np.flatnonzero((depths >= half) & ~faded)[-1]
         birth, birth_seen = _fading(self.during[first::-1] + self.before, half)
         death, death_seen = _fading(self.during[last:] + self.after, half)
-        return Life(birth, death, birth_seen, death_seen)
+        return Life(birth, death, birth_seen, death_seen, continued_as)
 
 
 def _fading(samples: list[_Sample], level: float) -> tuple[float, bool]:
     """Return when a depth first falls below ``level``; or, if that is not seen, the last time that it was known."""
     time, depth, _ = samples[0]
-    for next_time, next_depth, taken in samples[1:]:
+    for next_time, next_depth, _ in samples[1:]:
         if next_depth < level:
             return time + (next_time - time) * (depth - level) / (depth - max(next_depth, 0)), True
-        # A fibril that goes on as another track must not be counted twice.
-        if np.isnan(next_depth) or taken:
+        if np.isnan(next_depth):
             break
         time, depth = next_time, next_depth
     return time, False
 
 
-class Moment(NamedTuple):
-    """A frame's number and time, and the first of the frames that it is aligned with."""
-
+class _Past(NamedTuple):
     number: int
     time: float
     anchor: int
+    view: FrameView
 
 
 class Lives:
-    """Takes frames in order, and keeps up to eleven of their images, which lie ever further apart into the past."""
+    """Takes sharp frames in order, and keeps up to eleven of them, which lie ever further apart into the past."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_gap: float) -> None:
+        self._max_gap = max_gap
         self._curves: dict[int, _LightCurve] = defaultdict(_LightCurve)
-        self._past: list[tuple[Moment, FrameView]] = []
-        self._sought: list[tuple[Moment, Curves]] = []
+        self._past: list[_Past] = []
+        #: The last sightings of the fibrils that may still be alive.
+        self._sought: list[Curves] = []
 
-    def add(self, view: FrameView, now: Moment) -> None:
+    def add(self, view: FrameView, time: float, anchor: int) -> None:
         """Note the depths of the fibrils of a frame, which have their ``track``, and of those that it lacks."""
+        if self._past and time - self._past[0].time > self._max_gap:
+            self._past, self._sought = [], []
+        now = _Past(self._past[0].number + 1 if self._past else 0, time, anchor, view)
         tracks = view.curves.properties["track"]
         new = view.curves.select(np.array([track not in self._curves for track in tracks], bool))
-        for past, image in self._past:
-            new = self._look(new, now, image, past, "before")
+        for past in self._past:
+            if past.anchor == anchor:
+                # A fibril that was there as another track has no birth of its own.
+                alive, others = self._look(new, past, "before")
+                new = new.select(alive & (others == 0))
         for track, depth in zip(tracks, view.curves.properties["depth"], strict=True):
-            self._curves[track].during.append(_Sample(now.time, depth))
+            self._curves[track].during.append(_Sample(time, depth))
             self._curves[track].after.clear()
 
-        missed = [(seen, each.select(~np.isin(each.properties["track"], tracks))) for seen, each in self._sought]
-        missed = [(seen, self._look(each, seen, view, now, "after")) for seen, each in missed]
-        self._sought = [(seen, each) for seen, each in missed if len(each) and now.number - seen.number < _REACH]
-        self._sought.append((now, view.curves))
-        self._past = [(now, view), *(each for each in self._past if _is_kept(each[0].number, now.number + 1))]
+        seen = view.curves.with_properties(number=now.number, anchor=anchor)
+        sought = Curves.concatenate(self._sought or [seen])
+        missed = ~np.isin(sought.properties["track"], tracks) & (sought.properties["number"] > now.number - _REACH)
+        aligned = np.flatnonzero(missed & (sought.properties["anchor"] == anchor))
+        missed[aligned] = self._look(sought.select(aligned), now, "after")[0]
+        self._sought = [sought.select(missed), seen]
+        self._past = [now, *(past for past in self._past if _is_kept(past.number, now.number + 1))]
 
-    def finish(self) -> list[Life]:
-        """Return the life of every track, in order of number."""
-        return [self._curves[track].life() for track in sorted(self._curves)]
+    def finish(self) -> dict[int, Life]:
+        """Return the life of every track that is in a sharp frame."""
+        lives = {}
+        # The latest tracks come first, so that each already has the sightings of those that it goes on as.
+        for track, curve in reversed(self._curves.items()):
+            half, successor = curve.half_depth(), 0
+            for _, depth, other in curve.after:
+                if not depth >= half:
+                    break
+                if other and self._curves[other].during[0].time > curve.during[-1].time:
+                    curve.during, curve.after = curve.during + self._curves[other].during, self._curves[other].after
+                    successor = other
+                    break
+            lives[track] = curve.life(successor)
+        return lives
 
-    def _look(self, fibrils: Curves, seen: Moment, view: FrameView, frame: Moment, side: str) -> Curves:
-        """Note the depths of fibrils in another image, and return those that must be followed further."""
-        if frame.anchor != seen.anchor or not len(fibrils):
-            return fibrils
-        depths, taken = view.depths_of(fibrils), fibrils.mean(view.on_fibrils(fibrils.points, 0.5) * 1) > 0.5
-        for track, *found in zip(fibrils.properties["track"], depths.tolist(), taken.tolist(), strict=True):
+    def _look(self, fibrils: Curves, frame: _Past, side: str) -> tuple[NDArray[np.bool_], Indices]:
+        """Note the depths of fibrils in another frame. Returns which it may still show, and its tracks under them."""
+        if not len(fibrils):
+            return np.empty(0, bool), np.empty(0, np.intp)
+        depths, others = frame.view.depths_of(fibrils), frame.view.tracks_under(fibrils)
+        for track, *found in zip(fibrils.properties["track"], depths.tolist(), others.tolist(), strict=True):
             getattr(self._curves[track], side).append(_Sample(frame.time, *found))
-        return fibrils.select((depths > 0) & ~taken)
+        return depths > fibrils.properties["depth"].clip(0) / 5, others
 
 
 def _is_kept(frame: int, now: int) -> bool:

@@ -1,4 +1,6 @@
-"""How the whole field, and each part of it, has moved between two frames."""
+"""How the whole field has moved and turned between two frames."""
+
+from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from sunkit_fibril.fibrils.curves.sampling import sample_across
 
 # The motion of fewer fibrils than this cannot be told from the telescope's.
 FEWEST_FIBRILS = 5
+# With fewer pairs of fibrils than this, a turn would take up their own motion, so it must be three times its error.
+_FEWEST_TO_TURN = 20
 # Unrelated frames give peaks of up to about 5 standard deviations.
 _SIGNIFICANT = 6
 _MIN_MATCHED = 0.6
@@ -24,30 +28,32 @@ _BACKGROUND_PLACES, _STILL, _PRECISE = 48, 0.97, 0.08
 _WINGS = 1.5
 
 
-def find_shift(curves: Curves, reference: Curves, max_shift: float, max_distance: float, max_angle: float) -> complex:
-    """Return how far ``curves`` lie from ``reference``, or NaN if no shift up to ``max_shift`` makes them alike."""
-    if not (len(curves) and len(reference)):
-        return complex(np.nan)
-    # Only these fields are needed, and each pairing copies them all.
-    curves, reference = (Curves(each.points, each.starts, {"step": each["step"]}) for each in (curves, reference))
+def register(
+    view: FrameView, reference: FrameView, max_shift: float, max_distance: float, max_angle: float
+) -> FrameView | None:
+    """Return a copy of ``view`` that is lined up with ``reference``, unless no motion makes their fibrils alike."""
+    view, fixed = copy(view), reference.curves
+    if not (len(view.curves) and len(fixed)):
+        return None
 
-    def mostly_matches(shift: complex, distance: float) -> bool:
-        matched = side_by_side(curves.with_points(curves.points - shift), reference, distance, max_angle)[0]
-        return len(matched.points) > _MIN_MATCHED * min(len(curves.points), len(reference.points))
+    def mostly_matches(distance: float) -> bool:
+        matched = side_by_side(view.curves, fixed, distance, max_angle)[0]
+        return len(matched.points) > _MIN_MATCHED * min(len(view.curves.points), len(fixed.points))
 
     # Lining up one of a few fibrils could push the others apart.
-    if len(curves) < FEWEST_FIBRILS and mostly_matches(0j, max_distance):
-        return 0j
-    shift, significance = _correlate(curves, reference, max_shift, max_distance / 2)
+    if len(view.curves) < FEWEST_FIBRILS and mostly_matches(max_distance):
+        return view
+    shift, significance = _correlate(view.curves, fixed, max_shift, max_distance / 2)
     if significance == 0:
-        return complex(np.nan)
+        return None
+    view.remove_motion(shift, 0)
     for _ in range(_REFINEMENTS):
-        step = _refine(curves.with_points(curves.points - shift), reference, max_distance, max_angle)
-        shift += step
-        if abs(step) < 0.02 * max_distance:
+        before = view.mesh
+        view.remove_motion(*_refine(view, fixed, max_distance, max_angle))
+        if np.abs(view.mesh - before).max() < 0.02 * max_distance:
             break
     # Long parallel fibrils correlate at many shifts, so their peak never stands out.
-    return shift if significance > _SIGNIFICANT or mostly_matches(shift, max_distance / 2) else complex(np.nan)
+    return view if significance > _SIGNIFICANT or mostly_matches(max_distance / 2) else None
 
 
 def background_shift(view: FrameView, reference: FrameView, resolution: float) -> complex:
@@ -55,7 +61,7 @@ def background_shift(view: FrameView, reference: FrameView, resolution: float) -
     field = as_points(reference.mesh)
     west, north = np.linspace(field.min(axis=0), field.max(axis=0), _BACKGROUND_PLACES).T
     places = np.add.outer(west, 1j * north).ravel()
-    places = places[~(reference.on_fibrils(places, _WINGS) | view.on_fibrils(places, _WINGS))]
+    places = places[(reference.fibrils_at(places, _WINGS) < 0) & (view.fibrils_at(places, _WINGS) < 0)]
 
     def read(image: FrameView, pixels: Positions) -> Floats:
         """Return the mean round each pixel, and its slopes towards west and north."""
@@ -116,35 +122,42 @@ def _picture(curves: Curves, cell: float, shape: tuple[int, ...]) -> NDArray[np.
     return picture
 
 
-def _refine(curves: Curves, reference: Curves, max_distance: float, max_angle: float) -> complex:
+def _refine(view: FrameView, reference: Curves, max_distance: float, max_angle: float) -> tuple[complex, float]:
     """
-    Return the shift that best cancels the offsets of the fibrils, ignoring the few that move by themselves.
+    Return the shift and the turn that best cancel the fibrils' offsets, ignoring the few that move by themselves.
 
     A wave that runs along parallel fibrils would pass for a shift along them. So each fibril gives only its mean offset
     across, and the offsets of its two ends along it.
     """
+    curves = view.curves
     mine, theirs = side_by_side(curves, reference, max_distance, max_angle)
     if not len(mine):
-        return 0j
-    across = (mine.mean(1j * np.exp(1j * np.angle(theirs["step"]))), mine.mean(mine["offset"]))
+        return 0j, 0
+
+    def design_of(directions: Positions, places: Positions) -> Floats:
+        """Return the offsets that a step west, a step north and a turn give in these directions."""
+        return np.c_[as_points(directions), (1j * (places - view.centre) * directions.conj()).real]
+
+    rows = design_of(1j * np.exp(1j * np.angle(theirs["step"])), theirs.points)
+    across = (np.column_stack([mine.mean(column) for column in rows.T]), mine.mean(mine["offset"]))
 
     my_ends = curves.tips.reshape(-1, 2)[mine.properties["row"]].T
     their_ends = reference.tips.reshape(-1, 2)[theirs.properties["row"]].T
     my_ends = np.where(mine.mean((mine["step"] * theirs["step"].conj()).real) > 0, my_ends, my_ends[::-1]).ravel()
     tips, middles = reference.points[their_ends], reference.points[their_ends.sum(axis=0) // 2]
     outwards = np.exp(1j * np.angle(tips - middles)).ravel()
-    along = (outwards, ((curves.points[my_ends] - tips.ravel()) * outwards.conj()).real)
+    along = (design_of(outwards, tips.ravel()), ((curves.points[my_ends] - tips.ravel()) * outwards.conj()).real)
 
-    shift: NDArray = np.zeros(2)
-    shares = mine.sizes / mine.sizes.max()
+    motion, shares = np.zeros(3), mine.sizes / mine.sizes.max()
     for _ in range(5):
         # If neither kind of offset says anything about a direction, the shift along it stays as it was.
-        matrix, pull = np.eye(2) / max_distance**2, np.zeros(2)
-        for (directions, seen), share in ((across, shares), (along, np.tile(shares, 2))):
-            design = as_points(directions)
-            residuals = seen - design @ shift
+        matrix, pull = np.diag(np.array([max_distance, max_distance, max_angle]) ** -2.0), np.zeros(3)
+        for (design, seen), share in ((across, shares), (along, np.tile(shares, 2))):
+            residuals = seen - design @ motion
             typical = np.quantile(np.abs(residuals), 0.5, weights=share, method="inverted_cdf")
             weights = share / (residuals**2 + (2 * typical + 0.05 * max_distance) ** 2)
             matrix, pull = matrix + design.T * weights @ design, pull + design.T * weights @ seen
-        shift = np.linalg.solve(matrix, pull)
-    return complex(*shift)
+        motion = np.linalg.solve(matrix, pull)
+    if len(mine) < _FEWEST_TO_TURN and motion[2] ** 2 < 9 * np.linalg.inv(matrix)[2, 2]:
+        motion = np.append(np.linalg.solve(matrix[:2, :2], pull[:2]), 0)
+    return complex(*motion[:2]), motion[2]

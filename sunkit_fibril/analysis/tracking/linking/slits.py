@@ -63,7 +63,7 @@ def unit_error(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> floa
 
 
 def mean_offsets(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """Return the motion of each fibril as a whole, and the offsets less the fibril's fixed shape."""
+    """Return the motion of each fibril as a whole, and the offsets less its fixed shape, since its first."""
     valid = np.isfinite(offsets)
     weights, values = np.where(valid, weights, 0), np.where(valid, offsets, 0)
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
@@ -77,4 +77,6 @@ def mean_offsets(offsets: Floats, weights: Floats, rows: NDArray[np.intp]) -> tu
             motion = (weights * (values - shape)).sum(axis=1) / weights.sum(axis=1)
             rest = weights * np.nan_to_num(values - motion[:, np.newaxis])
             shape = np.nan_to_num(np.add.reduceat(rest, starts) / np.add.reduceat(weights, starts))[rows]
-    return motion, offsets - shape
+    measured = np.append(np.flatnonzero(np.isfinite(motion)), len(rows) - 1)
+    start = motion[measured[np.searchsorted(rows[measured[:-1]], rows)]]
+    return motion - start, offsets - shape - start[:, np.newaxis]

@@ -3,9 +3,10 @@
 import astropy.units as u
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.spatial import KDTree
 
-from sunkit_fibril._utils.curves import Curves, starts_of
+from sunkit_fibril._utils.curves import Curves, Indices, starts_of
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.analysis._points import group_means, pixels_of, steps_along
@@ -32,6 +33,11 @@ def as_points(positions: Positions) -> Floats:
     return np.column_stack([positions.real, positions.imag])
 
 
+def centre_of(grid: SkyGrid) -> complex:
+    """Return the middle of a field, about which its rotation is measured."""
+    return complex(grid.to_sky((grid.shape[1] - 1) / 2, (grid.shape[0] - 1) / 2))
+
+
 class FrameView:
     """
     The image of a tracing, with its fibrils centred on the valleys that the image shows.
@@ -44,10 +50,13 @@ class FrameView:
         resolution elements, and a ``template`` in steps of its ``sigma``.
     mesh : `numpy.ndarray`
         The positions of a coarse mesh of pixels, which covers the image.
+    shift, angle : complex and float
+        The motion of the field that has been removed: a turn by this many radians about the ``centre``, and a shift.
     """
 
     def __init__(self, tracing: FibrilTracing, reference: SkyGrid, resolution: float) -> None:
         self._grid = grid = tracing.grid
+        self.centre, self.shift, self.angle = centre_of(reference), 0j, 0.0
         self.values = _scaled(values_of(tracing.image), max(round(2 * resolution / grid.pixel_size), 1))
         widths = tracing.catalog["width"][np.argsort(tracing.catalog["label"])].to_value(u.arcsec)
         widths = np.fmax(widths, 2 * resolution).astype(float)
@@ -89,13 +98,16 @@ class FrameView:
             depth=group_means(owners, depths, len(widths)),
         )
 
-    def remove_shift(self, shift: complex) -> None:
-        """Move the fibrils and the image back by ``shift``."""
-        self.curves, self.mesh = self.curves.with_points(self.curves.points - shift), self.mesh - shift
+    def remove_motion(self, shift: complex, angle: float) -> None:
+        """Move the fibrils and the image back by ``shift``, and then turn them back by ``angle``."""
+        back, curves = np.exp(-1j * angle), self.curves
+        points, self.mesh = (self.centre + (each - shift - self.centre) * back for each in (curves.points, self.mesh))
+        self.curves = curves.with_points(points).with_fields(step=curves["step"] * back, sigma=curves["sigma"] * back)
+        self.shift, self.angle = self.shift + shift * np.exp(1j * self.angle), self.angle + angle
 
     def in_pixels(self, steps: Positions) -> Positions:
         """Return steps on the sky as x + 1j * y."""
-        x, y = self._grid.pixel_steps(steps)
+        x, y = self._grid.pixel_steps(steps * np.exp(1j * self.angle))
         return x + 1j * y
 
     def pixels_at(self, positions: Positions) -> Positions:
@@ -122,11 +134,21 @@ class FrameView:
         alike, inside = product > _MIN_CORRELATION * np.sqrt(power * template_power), fibrils.mean(valid * 1)
         return np.max(depth * alike, axis=1, initial=0) / np.where(inside > 0.5, inside * fibrils.sizes, np.nan)
 
-    def on_fibrils(self, positions: Positions, widths: float) -> NDArray[np.bool_]:
-        """Tell which positions lie within so many ``widths`` of the centre line of a traced fibril."""
+    def fibrils_at(self, positions: Positions, widths: float) -> Indices:
+        """Return the nearest fibril whose centre line is within so many of its ``widths`` of each position, or -1."""
         distances, nearest = KDTree(self.curves.xy, balanced_tree=False).query(as_points(positions), 4)
-        reach = np.append(widths * self.curves.properties["width"][self.curves.owners], 0)
-        return np.any(distances < reach[nearest], axis=1)
+        owners = np.append(self.curves.owners, -1)[nearest]
+        inside = distances < widths * np.append(self.curves.properties["width"], 0)[owners]
+        return np.where(inside.any(axis=1), owners[np.arange(len(owners)), inside.argmax(axis=1)], -1)
+
+    def tracks_under(self, fibrils: Curves) -> Indices:
+        """Return the ``track`` here that most of each of ``fibrils`` from another frame lies on, or 0."""
+        rows = self.fibrils_at(fibrils.points, 0.5)
+        votes = sparse.coo_array(
+            (rows >= 0, (fibrils.owners, rows + 1)), (len(fibrils), len(self.curves) + 1), dtype=int
+        )
+        tracks = np.append(0, self.curves.properties["track"])[votes.tocsr().argmax(axis=1).ravel()]
+        return tracks * (fibrils.mean((rows >= 0) * 1) > 0.5)
 
 
 def _scaled(values: NDArray[np.floating], lag: int) -> NDArray[np.float32]:

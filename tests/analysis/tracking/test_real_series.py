@@ -1,0 +1,54 @@
+"""The middle of the NVST series. The threshold method traces it, because it is quick and has no weights to change."""
+
+import astropy.units as u
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import sunkit_fibril as sf
+from sunkit_fibril import analysis
+
+SCALE = 0.165 * u.arcsec / u.pix
+FRAMES = np.arange(42)
+
+
+def traced(image):
+    return sf.trace_fibrils(sf.make_map(image, scale=SCALE), method="threshold")
+
+
+@pytest.fixture(scope="module")
+def series(real_data):
+    paths = sorted((real_data / "nvst").iterdir())[: len(FRAMES)]
+    frames = analysis.FrameSeries(paths, time_pattern="%Y%m%d_%H%M%S", scale=SCALE)
+    return [traced(frame.data[150:400, 170:420].astype(float)) for frame in frames], frames.times
+
+
+@pytest.fixture(scope="module")
+def tracks(series):
+    return analysis.track_fibrils(series[0], times=series[1])
+
+
+def median(tracks):
+    return analysis.lifetime_distribution(tracks).median
+
+
+def test_neighbours_are_linked_and_distant_frames_are_not(series, tracks):
+    assert tracks.frames["aligned"].all()
+    assert np.isfinite(tracks.sightings["link_probability"]).mean() > 0.6
+    assert np.median(tracks.catalog["lifetime"]) > 12 * u.s
+    apart = analysis.track_fibrils([series[0][0], series[0][-1]], times=series[1][:2], max_shift=0 * u.arcsec)
+    assert np.isfinite(apart.sightings["link_probability"]).mean() < 0.02
+
+
+def test_lifetimes_with_frames_missing_in_blocks(series, tracks):
+    kept = FRAMES[FRAMES % 6 < 3]
+    gapped = analysis.track_fibrils([series[0][index] for index in kept], times=series[1][kept])
+    assert u.allclose(median(gapped), median(tracks), rtol=0.15)
+
+
+def test_lifetimes_with_every_fifth_frame_blurred(series, tracks):
+    frames = list(series[0])
+    frames[2::5] = [traced(ndimage.gaussian_filter(tracing.image.data, 3)) for tracing in frames[2::5]]
+    blurred = analysis.track_fibrils(frames, times=series[1])
+    assert np.array_equal(blurred.frames["sharp"], FRAMES % 5 != 2)
+    assert u.allclose(median(blurred), median(tracks), rtol=0.15)
