@@ -12,6 +12,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.modeling import fitting, models
 from scipy.optimize import curve_fit, least_squares
+from scipy.special import voigt_profile
 
 import sunkit_fibril as sf
 from benchmarks.harness import Table, best_time, cold_run, elapsed, real_data
@@ -67,6 +68,40 @@ def speed() -> Table:
         f"plain arrays, and their times are scaled from {len(sample):,} pixels."
     )
     return Table("Speed of line fits", ["Method", "Seconds", "µs a pixel", "Times SciPy's speed"], rows, note)
+
+
+def voigt(x, level, slope, height, centre, sigma, gamma):
+    return level + slope * x + height * voigt_profile(x - centre, abs(sigma), abs(gamma))
+
+
+def reversed_voigt(x, *values):
+    return voigt(x, *values[:6]) + profile(x, 0, 0, *values[6:])
+
+
+def speed_of_other_models() -> Table:
+    x, rng, rows = np.linspace(-2, 2, 41), np.random.default_rng(0), []
+    cases = {
+        "voigt": (voigt, (1, 0, -0.9, 0, 0.35, 0.15)),
+        "reversal": (reversed_voigt, (1, 0, -0.9, 0, 0.35, 0.15, 0.6, 0.1, 0.2)),
+    }
+    for model, (function, truth) in cases.items():
+        data = rng.normal(function(x, *truth)[:, None, None], 0.01, (41, 200, 200)).astype(np.float32)
+        cube, start = sf.make_cube(data, (6562.8 + x) * u.AA, scale=SCALE), 0.8 * np.array(truth) + 0.02
+        fit = partial(sf.fit_line, cube, model=model, window="all")
+        ours = best_time(fit) / data[0].size
+        with limit_threads(1):
+            alone = best_time(fit, repeat=2, warm_up=False) / data[0].size
+        began = time.perf_counter()
+        for spectrum in data[:, 0].T:
+            curve_fit(function, x, spectrum, start, maxfev=100_000)
+        theirs = (time.perf_counter() - began) / data.shape[2]
+        rows.append([model, 1e6 * ours, theirs / ours, theirs / alone])
+    note = (
+        "40,000 spectra of 41 wavelengths. For the reversal model all have a core. SciPy is a loop over ``curve_fit``."
+    )
+    return Table(
+        "Speed of Voigt and reversal fits", ["Model", "µs a pixel", "Times SciPy's speed", "On one thread"], rows, note
+    )
 
 
 def first_calls() -> Table:
@@ -137,6 +172,7 @@ def ibis() -> Table:
     velocities = {
         "``fit_line``": sf.fit_line(cube).velocity,
         "``core_velocity``": sf.measure_line(cube).core_velocity,
+        "Voigt model": sf.fit_line(cube, model="voigt").velocity,
         "Reversal model": sf.fit_line(cube, model="reversal").velocity,
     }
     rows = []
@@ -202,7 +238,7 @@ def damage() -> Table:
 
 
 def pure_noise() -> Table:
-    methods = {5: [sf.measure_line, sf.fit_cloud], 9: [sf.fit_line, partial(sf.fit_line, model="reversal")]}
+    methods = {5: [sf.measure_line, sf.fit_cloud], 9: [sf.fit_line], 10: [partial(sf.fit_line, model="reversal")]}
     rows = []
     for count in (5, 9, 17, 60):
         noise = np.random.default_rng(0).normal(1, 0.02, (count, 100, 100))
@@ -271,6 +307,7 @@ def response() -> Table:
         "Spectrograph, 10 Å": np.arange(-5, 5, 0.02),
         "17 points within 1.5 Å": np.linspace(-1.5, 1.5, 17),
         "5 points within 0.6 Å": np.array([-0.6, -0.4, 0, 0.4, 0.6]),
+        "5 points within 0.8 Å": np.linspace(-0.8, 0.8, 5),
     }
     rows = []
     for name, offsets in samplings.items():
@@ -289,6 +326,7 @@ def response() -> Table:
 def run() -> list[Table]:
     return [
         speed(),
+        speed_of_other_models(),
         first_calls(),
         against_scipy(),
         errors(),

@@ -34,6 +34,26 @@ def score(scan, tracing) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     return once, errors, tracing.catalog["velocity_error"][best].to_value(_KM_S), int((shares.sum(axis=0) < 0.5).sum())
 
 
+def against_cloud_fit() -> Table:
+    cube = sf.data.fiss_scan()
+    catalog = sf.analysis.catalog_with_spectra(sf.trace_scan(cube), fit=sf.fit_cloud(cube))
+    measured = np.isfinite(catalog["velocity"])
+    both = catalog[measured & (catalog["fit_share"] > 0.3)]
+    apart, error = np.abs(both["velocity"] - both["fit_velocity"]).value, both["velocity_error"].value
+    row = [len(catalog), f"{measured.mean():.0%}", len(both), float(np.median(apart)), float(np.median(error))]
+    note = (
+        "The FISS scan. A fibril is compared if the cloud fit covers 30% of it, with the mean of that fit along it. "
+        "The two disagree if they are over 3 km/s and three errors apart."
+    )
+    columns = ["Fibrils", "Measured", "Compared", "Median difference, km/s", "Median error, km/s", "Disagree"]
+    return Table(
+        "Velocities of fibrils against the cloud fit",
+        columns,
+        [[*row, f"{np.mean(apart > np.maximum(3, 3 * error)):.0%}"]],
+        note,
+    )
+
+
 def run() -> list[Table]:
     rows = []
     for name, options in _CASES.items():
@@ -57,4 +77,4 @@ def run() -> list[Table]:
         f"real ones need not. Six scans of the mottled background alone gave {empty} fibrils in all."
     )
     columns = ["Scan", "Fibrils", "Found once", "Within 3 km/s", "No velocity", "Within one error", "False curves"]
-    return [Table("Tracing a whole scan", columns, rows, note)]
+    return [Table("Tracing a whole scan", columns, rows, note), against_cloud_fit()]

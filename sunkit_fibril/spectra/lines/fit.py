@@ -172,10 +172,14 @@ def _warn_if_most_fail(status: np.ndarray) -> None:
 
 def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, shape: LineModel, with_core: bool) -> float:
     middle = window_middle(setup.wavelengths)
-    quiet = (fits.status == 0) & (True if setup.quiet is None else setup.quiet)
-    # Cores that are common would displace the centre of the mean profile.
-    has_cores = with_core and np.isfinite(fits.parameters[-1][quiet]).sum() > 0.05 * quiet.sum()
-    if not has_cores and (fitted := fit_profile(setup.wavelengths, profile, np.isfinite(profile), setup.sign, shape)):
+    region = np.ones_like(fits.status, bool) if setup.quiet is None else setup.quiet
+    quiet = region & (fits.status == 0)
+    # Second components that are common would displace the centre of the mean profile.
+    double = (fits.status & (FitStatus.REVERSED | FitStatus.POOR_FIT).value != 0) | (
+        with_core & np.isfinite(fits.parameters[-1])
+    )
+    displaced = quiet.any() and double[region].mean() > 0.05
+    if not displaced and (fitted := fit_profile(setup.wavelengths, profile, np.isfinite(profile), setup.sign, shape)):
         return fitted[0]
     if (centres := fits.parameters[3][quiet]).size:
         return middle + float(np.median(centres))

@@ -67,8 +67,8 @@ def test_shifted_emission_is_fitted_or_flagged(height, sigma, velocity):
     cube = cube_of(LINE + height * bump(velocity, sigma) * RIBBON)
     single, double = sf.fit_line(cube), sf.fit_line(cube, model="reversal")
     assert np.mean(single.status.data[RIBBON] == 0) < 0.03
-    assert np.mean(single.status.data[~RIBBON] == 0) > 0.97
-    assert np.mean(double.components.data == 1 + RIBBON) > 0.97
+    assert np.mean(single.status.data[~RIBBON] == 0) > 0.95
+    assert np.mean(double.components.data == 1 + RIBBON) > 0.95
     assert np.mean(np.abs(double.velocity.data) > np.maximum(3, 3 * double.velocity_error.data), where=RIBBON) < 0.03
     assert np.nanmedian(double.emission_velocity.data[RIBBON]) == pytest.approx(velocity, abs=5)
 

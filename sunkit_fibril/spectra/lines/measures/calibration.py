@@ -26,7 +26,7 @@ _FEW_SAMPLES, _GOOD_FIT = 9, 0.02
 _GROUPS = 7
 # A few samples cannot tell a saturated line from H-alpha's own shape, and the two err in opposite ways. So the latter
 # has this share in the profile, if its misfit is within this factor of the other's.
-_H_ALPHA_SHARE, _HANDICAP = 0.6, 2.0
+_H_ALPHA_SHARE, _HANDICAP = 0.54, 2.0
 # This suits H-alpha, and has no effect on a line that is not saturated.
 _SOURCE_GRADIENT = 0.2
 

@@ -27,6 +27,8 @@ CORE_HEIGHT, CORE_CENTRE, CORE_SIGMA = range(DAMPING + 1, PARAMETERS)
 # reversal. In a flare the line stays in its usual place and the core may be anywhere. In an umbral flash the two move
 # together. These are standard deviations of the line's centre, its width and the core's offset, over the usual sigma.
 _SHIFTED_CORE, _CENTRED_CORE = (0.3, 0.15, 1.5), (1.0, 0.3, 0.25)
+# The same for a neighbour of the line's own sign, which is tried in place of the core.
+_NEIGHBOUR = (1.0, 0.5, 3.0)
 # Those of the damping, and of the core's height and the slope over the range of the spectrum.
 _DAMPING_PRIOR, _HEIGHT_PRIOR, _SLOPE_PRIOR = 0.12, 1.7, 0.004
 # The mean and the standard deviation of the depth of an absorption line behind a centred core, over its background.
@@ -105,15 +107,16 @@ def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> F
 
     with_core, with_neighbour, chi_square = _grid_starts(samples, usual)
     middle, first_noise = _centred_start(samples, usual), np.sqrt(chi_square / samples.points)
-    best, other, rival = (fit(start, first_noise, _SHIFTED_CORE) for start in (with_core, middle, with_neighbour))
+    best, other = (fit(start, first_noise, _SHIFTED_CORE) for start in (with_core, middle))
+    rival = fit(with_neighbour, first_noise, _NEIGHBOUR)
     take_if(~(best.objective <= other.objective), other)
     # Residuals that resemble their neighbours hold less information than their number suggests.
     correlation = np.clip(np.nan_to_num(best.neighbour_products / best.chi_square), 0, 0.8)
     variance = best.chi_square / (samples.points - PARAMETERS) * (1 + correlation) / (1 - correlation)
     # The gap between a line and a shifted neighbour of the same sign looks like a reversed core. If neither describes
     # the profile, the neighbour must fit much better.
-    has_neighbour = np.abs(rival.values[CORE_CENTRE] - rival.values[CENTRE]) > _NEAREST_NEIGHBOUR * usual.sigma
-    has_neighbour &= rival.objective < best.objective - 50 * correlation * variance
+    has_neighbour = np.abs(rival.values[CORE_CENTRE] - rival.values[CENTRE]) > _NEAREST_NEIGHBOUR * rival.values[SIGMA]
+    has_neighbour &= rival.chi_square < best.chi_square - (6 + 50 * correlation) * variance
 
     centred = fit(np.where(best.converged, best.values, middle), np.sqrt(variance), _CENTRED_CORE)
     # The centred core is preferred unless it fits clearly worse. Its errors then reach halfway to the other solution.
@@ -160,7 +163,7 @@ def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.nda
         line = *linear[:3], centre[best], usual.sigma, usual.damping
         starts.append(np.array(np.broadcast_arrays(*line, linear[3], second_centre[best], second_sigma[best])))
     # A neighbour that is far worse than a core on the grid will not overtake it.
-    starts[1][0, left[1] > 2 * left[0]] = np.nan
+    starts[1][0, left[1] > 3 * left[0]] = np.nan
     return starts[0], starts[1], np.minimum(*left)
 
 
