@@ -11,7 +11,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import unpack_cube
-from sunkit_fibril.analysis._lookup import require_inside
+from sunkit_fibril.analysis._lookup import Corners
 from sunkit_fibril.analysis._points import points_of
 from sunkit_fibril.analysis.scans.profiles import MeanSpectra, read_profiles, wavelengths_seen
 from sunkit_fibril.analysis.scans.velocities import cloud_centres
@@ -84,7 +84,8 @@ class SpectralColumns:
         """Return the tracing, whose field may be part of the scan's, with the fibrils of these ``labels`` measured."""
         curves, grid, step = extract(tracing, labels), self.setup.spectra.grid, working_pixel(tracing)
         x, y = tracing.grid.locate(grid, *tracing.grid.pixel_steps(curves.points), name="cube", own_name="the fibrils")
-        require_inside(x, y, grid.shape, name="cube", target_name="the fibrils")
+        if curves and not Corners.around(x, y, grid.shape).weights.any():
+            raise ValueError("cube does not cover the fibrils. Give the scan that they were traced in.")
         curves = curves.with_points(offsets_of(grid, x, y))
         profiles = read_profiles(self.setup, curves, self.bright, step) if curves else None
         return self.add_to(tracing, labels, self.measure(curves, profiles, step))
