@@ -6,6 +6,12 @@ from . import visualization as visualization
 from ._utils.warnings import SunkitFibrilWarning as SunkitFibrilWarning
 from ._world.cube.make import make_cube as make_cube
 from ._world.make_map import make_map as make_map
+from .analysis.alignment.coalign import coalign as coalign
+from .analysis.alignment.pointing import copy_pointing as copy_pointing
+from .analysis.alignment.series import align_cube as align_cube
+from .analysis.alignment.series import align_frames as align_frames
+from .analysis.direction.field import orientation_field as orientation_field
+from .analysis.direction.result import OrientationField as OrientationField
 from .analysis.scans.trace import trace_scan as trace_scan
 from .analysis.shear import shear_angle as shear_angle
 from .batch.jobs import filament_files as filament_files

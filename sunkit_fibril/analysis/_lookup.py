@@ -12,6 +12,8 @@ from sunkit_fibril._utils.angles import axial_difference, doubled
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.maps import check_map, kind_of, unit_of, values_of
+from sunkit_fibril.analysis.direction.result import OrientationField
+from sunkit_fibril.fibrils.result import FibrilTracing
 
 Interpolation = Literal["auto", "linear", "nearest"]
 
@@ -135,6 +137,11 @@ def strip_of(positions: Positions, steps: Positions, width: u.Quantity | None, g
     count = max(int(np.ceil(span / grid.pixel_size - 1e-6)), 1)
     offsets = (np.arange(count) - (count - 1) / 2) * span / count
     return positions + 1j * np.exp(1j * np.angle(steps)) * offsets[:, np.newaxis]
+
+
+def map_of(source: Any, name: str = "orientation") -> Any:
+    """Return the Map of this ``name`` from a tracing or a direction field, and anything else as it is."""
+    return getattr(source, name) if isinstance(source, FibrilTracing | OrientationField) else source
 
 
 def degrees_of(smap: GenericMap, name: str) -> NDArray[np.floating]:

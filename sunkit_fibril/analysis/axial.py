@@ -11,9 +11,10 @@ from sunkit_fibril._utils.angles import doubled, undoubled
 from sunkit_fibril._world.planes import as_map
 from sunkit_fibril.analysis._lookup import degrees_of
 from sunkit_fibril.analysis._points import lengths_of
+from sunkit_fibril.analysis.direction.result import OrientationField
 from sunkit_fibril.fibrils.result import FibrilTracing
 
-Angles: TypeAlias = FibrilTracing | GenericMap | u.Quantity
+Angles: TypeAlias = FibrilTracing | OrientationField | GenericMap | u.Quantity
 
 # A mean vector shorter than this is rounding error.
 _NO_DIRECTION = 1e-6
@@ -25,7 +26,7 @@ def axial_mean(angles: Angles, *, weights: ArrayLike | None = None) -> u.Quantit
 
     Parameters
     ----------
-    angles : `~sunkit_fibril.FibrilTracing`, `~sunpy.map.GenericMap` or `~astropy.units.Quantity`
+    angles : `~sunkit_fibril.FibrilTracing`, `~sunkit_fibril.OrientationField`, Map or `~astropy.units.Quantity`
         In a tracing, each fibril is weighted by its length. Prefer the tracing to its Map of orientations, in which
         a diagonal fibril has fewer pixels than a horizontal one. NaN values are left out.
     weights : array-like, optional
@@ -82,7 +83,7 @@ def mean_and_dispersion(vector: ArrayLike) -> tuple[NDArray[np.floating], NDArra
 def weighted_angles(angles: Angles, weights: ArrayLike | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the valid angles in degrees, and their weights."""
     own: NDArray[np.float64] | float = 1.0
-    angles = as_map(angles, "angles")
+    angles = angles.orientation if isinstance(angles, OrientationField) else as_map(angles, "angles")
     if isinstance(angles, FibrilTracing):
         degrees, own = angles.points["orientation"].to_value(u.deg), lengths_of(angles.points)
     elif isinstance(angles, GenericMap):

@@ -18,8 +18,8 @@ from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis._lookup import degrees_of
 
 _SMOOTHING_ARCSEC, _SMOOTHING_PIXELS = 0.5, 3
-# In smoothing lengths: how far the weight of a fibril extends, and the distance at which the confidence is halved.
-_REACH, _HALF_CONFIDENCE = 20, 3
+# In smoothing lengths: how far the weight of a fibril extends, and where its confidence is halved and its angle ends.
+_REACH, _HALF_CONFIDENCE, _FURTHEST = 20, 3, 4
 # Neighbouring fibrils differ by this many degrees anyway, so a smaller error earns no more weight.
 _SCATTER_DEGREES = 3.0
 
@@ -30,6 +30,8 @@ def dense_orientation(
 ) -> tuple[GenericMap, GenericMap]:
     """
     Interpolate the orientation between fibrils, as a constraint for field extrapolations.
+
+    Where few fibrils can be traced, as on a full disk, `~sunkit_fibril.orientation_field` is better.
 
     Each pixel gets the axial mean of the fibrils around it, weighted by ``(1 + (r / smoothing)**2)**-2.5``
     for their distance ``r`` on the sky.
@@ -46,7 +48,7 @@ def dense_orientation(
     Returns
     -------
     orientation : `~sunpy.map.GenericMap`
-        In [0, 180) deg. NaN off the limb, and over 20 smoothing lengths from any fibril.
+        In [0, 180) deg. NaN off the limb, and over 4 smoothing lengths from a long fibril, or less from a short one.
     confidence : `~sunpy.map.GenericMap`
         From 0 to 1, and highest where fibrils are near and agree with each other. It is a weight, not a probability.
 
@@ -55,7 +57,7 @@ def dense_orientation(
     >>> import numpy as np
     >>> from sunkit_fibril.data import simulate_fibrils
     >>> dense, confidence = dense_orientation(simulate_fibrils(shape=(128, 128)).orientation)
-    >>> bool(np.isfinite(dense.data).all())
+    >>> bool(np.isfinite(dense.data).mean() > 0.5)
     True
     """
     angles = degrees_of(orientation, "orientation")
@@ -77,10 +79,9 @@ def dense_orientation(
         return signal.fftconvolve(image, kernel, "same").astype(np.float32)
 
     vectors, total = weights * doubled(angles[where].astype(float)), spread(weights)
-    total[(total <= 1e-4 * kernel[kernel > 0].min()) | (False if radius is None else radius > 1)] = np.nan
+    total[(total <= _weight_at(_FURTHEST)) | (False if radius is None else radius > 1)] = np.nan
     mean = (spread(vectors.real) + 1j * spread(vectors.imag)) * (1 / total)
-    # The total weight of a long, straight fibril at a distance d is 4/3 / (1 + d**2)**2.
-    nearness = total / (total + 4 / 3 / (1 + _HALF_CONFIDENCE**2) ** 2)
+    nearness = total / (total + _weight_at(_HALF_CONFIDENCE))
     dense, confidence = undoubled(mean), np.fmax(np.minimum(np.abs(mean), 1) * nearness, 0)
     provenance = {"SMOOTH": length, "WEIGHTED": error is not None}
     return (
@@ -97,6 +98,11 @@ def dense_orientation(
             confidence, name="Confidence", unit=u.one, cmap="cividis", norm=Normalize(0, 1), provenance=provenance
         ),
     )
+
+
+def _weight_at(distance: float) -> float:
+    """Return the total weight of a long, straight fibril that is so many smoothing lengths away."""
+    return 4 / 3 / (1 + distance**2) ** 2
 
 
 def _pixel_lengths(angles: NDArray[np.floating], grid: SkyGrid) -> NDArray[np.float64]:

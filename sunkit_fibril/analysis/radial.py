@@ -14,8 +14,9 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, kind_of
 from sunkit_fibril._world.paths import place_on
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._lookup import degrees_of
+from sunkit_fibril.analysis._lookup import degrees_of, map_of
 from sunkit_fibril.analysis._points import group_means, pixels_of, points_of
+from sunkit_fibril.analysis.direction.result import OrientationField
 from sunkit_fibril.analysis.sampling import sample_map
 from sunkit_fibril.analysis.shear import deviation_map
 from sunkit_fibril.fibrils.result import FibrilTracing
@@ -25,14 +26,14 @@ _STEP_PIXELS = 3
 
 
 @accepts_planes
-def radial_deviation(tracing: FibrilTracing | GenericMap, center: SkyCoord) -> GenericMap:
+def radial_deviation(tracing: FibrilTracing | OrientationField | GenericMap, center: SkyCoord) -> GenericMap:
     """
     Return the fibril direction minus the direction away from a centre.
 
     Parameters
     ----------
-    tracing : `~sunkit_fibril.FibrilTracing` or `~sunpy.map.GenericMap`
-        The fibrils, or a Map of orientations such as that of `dense_orientation`.
+    tracing : `~sunkit_fibril.FibrilTracing`, `~sunkit_fibril.OrientationField` or `~sunpy.map.GenericMap`
+        The fibrils, their direction field, or a Map of orientations.
     center : `~astropy.coordinates.SkyCoord`
         One point, which may lie outside the image. One from another time is moved with the solar rotation.
 
@@ -52,7 +53,7 @@ def radial_deviation(tracing: FibrilTracing | GenericMap, center: SkyCoord) -> G
     >>> deviation.unit, bool(np.nanmax(deviation.data) <= 90)
     (Unit("deg"), True)
     """
-    orientation = tracing.orientation if isinstance(tracing, FibrilTracing) else tracing
+    orientation = map_of(tracing)
     angles, grid = degrees_of(orientation, "tracing"), SkyGrid.from_map(orientation, name="tracing")
     y, x = np.nonzero(np.isfinite(angles))
     centre = _centre_on(grid, center)

@@ -14,21 +14,26 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril._world.regrid import MapKind
-from sunkit_fibril.analysis._lookup import degrees_of
+from sunkit_fibril.analysis._lookup import degrees_of, map_of
 from sunkit_fibril.analysis._transverse_field import transverse_field
+from sunkit_fibril.analysis.direction.result import OrientationField
 
 
 @accepts_planes
 def shear_angle(
-    orientation: GenericMap, b_west: GenericMap, b_north: GenericMap, *, min_field: u.Quantity | None = None
+    orientation: GenericMap | OrientationField,
+    b_west: GenericMap,
+    b_north: GenericMap,
+    *,
+    min_field: u.Quantity | None = None,
 ) -> GenericMap:
     """
     Return the fibril direction minus the direction of the transverse magnetic field.
 
     Parameters
     ----------
-    orientation : `~sunpy.map.GenericMap`
-        Angles on the sky: ``tracing.orientation``, or the first Map of `~sunkit_fibril.analysis.dense_orientation`.
+    orientation : `~sunpy.map.GenericMap` or `~sunkit_fibril.OrientationField`
+        Angles on the sky, such as ``tracing.orientation`` or the result of `~sunkit_fibril.orientation_field`.
     b_west, b_north : `~sunpy.map.GenericMap`
         The field in the plane of the sky, with a unit, on any grid. The components point to solar west and
         solar north, not along the grid's own axes. The 180 degree ambiguity need not be resolved. They are
@@ -56,6 +61,7 @@ def shear_angle(
     >>> round(np.nanmedian(shear.data))
     20
     """
+    orientation = map_of(orientation)
     angles = degrees_of(orientation, "orientation")
     where = np.isfinite(angles)
     field = transverse_field(b_west, b_north, orientation, where, min_field=min_field, target_name="orientation")
@@ -74,7 +80,7 @@ def deviation_map(angles: NDArray[np.floating], vectors: Positions, grid: SkyGri
 
 @accepts_planes
 def shear_error(
-    orientation_error: GenericMap,
+    orientation_error: GenericMap | OrientationField,
     b_west: GenericMap,
     b_north: GenericMap,
     *,
@@ -86,7 +92,7 @@ def shear_error(
 
     Parameters
     ----------
-    orientation_error : `~sunpy.map.GenericMap`
+    orientation_error : `~sunpy.map.GenericMap` or `~sunkit_fibril.OrientationField`
         Such as ``tracing.orientation_error``.
     b_west, b_north, min_field
         As for `shear_angle`.
@@ -110,6 +116,7 @@ def shear_error(
     >>> round(float(error.data[0, 0]), 1)
     3.0
     """
+    orientation_error = map_of(orientation_error, "orientation_error")
     errors = degrees_of(orientation_error, "orientation_error")
     where = np.isfinite(errors)
     field = transverse_field(

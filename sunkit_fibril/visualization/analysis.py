@@ -19,8 +19,9 @@ from sunkit_fibril._world.cuts import slice_axes
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._lookup import Corners, degrees_of, gauss_per_unit
+from sunkit_fibril.analysis._lookup import Corners, degrees_of, gauss_per_unit, map_of
 from sunkit_fibril.analysis.axial import Angles, axial_dispersion, axial_mean, weighted_angles
+from sunkit_fibril.analysis.direction.result import OrientationField
 from sunkit_fibril.visualization import _thin
 from sunkit_fibril.visualization._axes import (
     add_colour_bar,
@@ -31,8 +32,17 @@ from sunkit_fibril.visualization._axes import (
     sky_panels,
     with_unit,
 )
+from sunkit_fibril.visualization._streamlines import draw_streamlines
 
-__all__ = ["plot_dense_orientation", "plot_fibril_spectra", "plot_field", "plot_profile", "plot_rose", "plot_shear"]
+__all__ = [
+    "plot_dense_orientation",
+    "plot_fibril_spectra",
+    "plot_field",
+    "plot_profile",
+    "plot_rose",
+    "plot_shear",
+    "plot_streamlines",
+]
 
 _ARROWS_ACROSS = 26
 _PIXELS_ACROSS_FOR_LIMITS = 1000
@@ -128,6 +138,40 @@ def plot_dense_orientation(orientation: GenericMap, confidence: GenericMap) -> F
     add_colour_bar(colours, panels[0], f"Angle from {grid.zero_angle} [deg]", ticks=np.arange(0, 181, 45))
     _draw_directions(panels[0], orientation, np.radians(angles[y, x]), headwidth=1, headlength=0, headaxislength=0)
     show_map(confidence, panels[1], title="Confidence")
+    return figure
+
+
+@accepts_planes
+def plot_streamlines(
+    field: OrientationField | GenericMap, *, image: GenericMap | None = None, axes: Axes | None = None, **style: Any
+) -> Figure:
+    """
+    Draw short streamlines of a direction field over its image.
+
+    Parameters
+    ----------
+    field : `~sunkit_fibril.OrientationField` or `~sunpy.map.GenericMap`
+        The field, or a Map of orientations, such as a submap of it.
+    image : `~sunpy.map.GenericMap`, optional
+        Shown in grey underneath. By default it is the field's own, unless ``axes`` already shows something.
+    axes : `~astropy.visualization.wcsaxes.WCSAxes`, optional
+        Where to draw.
+    **style
+        For the lines: ``color``, ``linewidth`` and so on.
+
+    Examples
+    --------
+    >>> import matplotlib.pyplot as plt
+    >>> import sunkit_fibril as sf
+    >>> plt.close(plot_streamlines(sf.orientation_field(sf.data.simulate_fibrils(shape=(96, 96)).image)))
+    """
+    smap = map_of(field)
+    angles = degrees_of(smap, "field")
+    figure, panel = sky_axes(smap, axes)
+    if image is None and isinstance(field, OrientationField) and not panel.has_data():
+        image = field.image
+    _thin.show_ground(smap, image, panel, title="Direction of the fibrils")
+    draw_streamlines(panel, smap, angles, **style)
     return figure
 
 

@@ -39,8 +39,8 @@ def test_confidence_falls_with_distance_and_with_disagreement():
     dense, confidence = dense_orientation(lines({10: 0}, shape=(150, 200)))
     assert confidence.data[10, 100] > 0.98
     assert confidence.data[25, 100] == pytest.approx(0.5, abs=0.02)
-    assert np.isnan(dense.data[115:]).all()
-    assert not confidence.data[115:].any()
+    assert np.isnan(dense.data[31:]).all()
+    assert not confidence.data[31:].any()
     assert dense_orientation(lines({20: 45, 40: 135}))[1].data[30, 30] < 0.01
 
 
@@ -52,7 +52,7 @@ def test_uncertain_fibrils_count_less():
 def test_nothing_off_the_limb_or_without_fibrils():
     center = SkyCoord(945 * u.arcsec, 0 * u.arcsec, frame="helioprojective")
     dense, _ = dense_orientation(lines({30: 0}, scale=1, center=center, date="2020-06-06"))
-    assert np.isfinite(dense.data[:, :28]).all()
+    assert np.isfinite(dense.data[20:41, :28]).all()
     assert np.isnan(dense.data[:, 32:]).all()
     dense, confidence = dense_orientation(lines({}))
     assert np.isnan(dense.data).all()

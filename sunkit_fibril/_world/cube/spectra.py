@@ -25,6 +25,8 @@ from sunkit_fibril._world.grid import SkyGrid
 
 Output = TypeVar("Output")
 
+#: In the metadata of a cube whose planes were aligned.
+ALIGNED_KEY = "PLNSHIFT"
 # A block fits a core's cache. A slab is as much of a cube on disk as is in memory at once.
 _BLOCK_VALUES = 2**19
 _SLAB_VALUES = 2**25
@@ -72,6 +74,11 @@ class Spectra:
     def fill_pixels(self) -> int | None:
         """How many pixels held inferred fill, once `map_blocks` has read them all. None if fill is not inferred."""
         return None if self._fill_by_row is None else int(self._fill_by_row.sum())
+
+    @property
+    def plane_shift(self) -> float | None:
+        """The largest displacement, in pixels, that was removed from a plane; None unless the planes were aligned."""
+        return self._meta.get(ALIGNED_KEY)
 
     def row_blocks(self) -> list[slice]:
         """Cut the rows into blocks, in a way that depends on the cube's shape alone."""

@@ -14,6 +14,7 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.rng import Rng, draw_seed
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.maps import KIND_KEY, with_data
 from sunkit_fibril._world.regrid import MapKind
@@ -43,6 +44,7 @@ def trace_scan(
     off_limb: bool = False,
     keep_spoiled: bool = False,
     clean: bool = True,
+    align: bool = True,
     device: str | None = None,
     rng: Rng = 0,
 ) -> FibrilTracing:
@@ -66,6 +68,8 @@ def trace_scan(
         As for `trace_fibrils`. One value serves all bands; by default it is that of the sharpest.
     samples, polarity, model, threshold, off_limb, keep_spoiled, clean, device, rng
         As for `trace_fibrils`.
+    align : `bool`, optional
+        As for `fit_line`.
 
     Returns
     -------
@@ -82,13 +86,14 @@ def trace_scan(
     (3, Unit("km / s"))
     >>> blue_excursions = tracing[tracing.catalog["wing"] == -1]
     """
+    cube = without_plane_shifts(cube) if align else cube
     spectra, bright = unpack_cube(cube), polarity == "bright"
     line = "auto" if bright or off_limb else "absorption"
     setup = set_up(spectra, window, rest_wavelength, None, line, normalise_planes, clean=clean)  # type: ignore[arg-type]
     bands = bin_planes(setup, whole_window=window is not None)
     centre, rest, source = centre_and_zero(setup, bands.have_spectra)
     cards = {"BANDS": len(bands.wavelengths), "WINDOW1": setup.wavelengths[0], "WINDOW2": setup.wavelengths[-1]}
-    cards |= {"OUTLIERS": setup.outliers}
+    cards |= {"OUTLIERS": setup.outliers, "PLNSHIFT": spectra.plane_shift}
     cards |= {"VELZERO": rest if np.isfinite(rest) else None, "VELZSRC": source, "NORMPLAN": setup.normalised or None}
 
     def to_map(image: NDArray[np.float32], unit: u.UnitBase = spectra.unit) -> GenericMap:

@@ -10,6 +10,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.threads import spans
 from sunkit_fibril._utils.warnings import warn
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.spectra.lines.cores import add_cores
 from sunkit_fibril.spectra.lines.fit_result import LineFit, ReversalFit
@@ -42,6 +43,7 @@ def fit_line(
     polarity: Polarity = "auto",
     normalise_planes: Any = False,
     clean: bool = True,
+    align: bool = True,
 ) -> LineFit:
     """
     Fit the spectral line in each pixel, and return Maps of its depth, width and Doppler velocity.
@@ -73,6 +75,9 @@ def fit_line(
     clean : `bool`, optional
         Whether to leave out bad planes, and single samples that stand out from their spectrum, such as cosmic rays.
         The result's ``outliers`` counts those samples.
+    align : `bool`, optional
+        Whether to shift back planes that are clearly displaced from their neighbours, as the image moves during a
+        filter scan. The card ``PLNSHIFT`` then holds the largest shift in pixels. See `align_cube`.
 
     Returns
     -------
@@ -97,6 +102,7 @@ def fit_line(
     >>> fit.velocity.unit
     Unit("km / s")
     """
+    cube = without_plane_shifts(cube) if align else cube
     if model not in _MODELS:
         raise ValueError(f"model must be one of {list(_MODELS)}, not {model!r}. For the cloud model use fit_cloud.")
     (shape, name), with_core, spectra = _MODELS[model], model == "reversal", unpack_cube(cube)

@@ -10,8 +10,10 @@ import numpy as np
 from ndcube import NDCube
 
 from sunkit_fibril._world.cube.output import assemble, in_order_of
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.maps import option_of
 from sunkit_fibril.io.results import StoredResult
 from sunkit_fibril.spectra.lines.models import reversal
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
@@ -76,6 +78,8 @@ class FittedProfiles:
     def restore(cls, stored: StoredResult, cube: NDCube | None, *others: Any) -> Self:
         """Undo `stored`, and check that ``cube`` is the one that was fitted."""
         arrays, attributes = stored.arrays, stored.attributes
+        if cube is not None and option_of(stored.maps["status"], "PLNSHIFT") is not None:
+            cube = without_plane_shifts(cube)
         parameters, wavelengths = arrays["parameters"].astype(np.float32), arrays["wavelengths"].astype(float)
         gains = arrays["gains"].astype(np.float32) if "gains" in arrays else None
         profiles = cls(parameters, wavelengths, slice(*attributes["band"]), attributes["in_air"], gains, cube, *others)

@@ -91,6 +91,7 @@ class MapMaker:
         first, last = setup.wavelengths[[0, -1]]
         self._cards = cards | {"WINDOW1": first, "WINDOW2": last, "VELZERO": rest, "VELZSRC": source}
         self._cards |= {"POLARITY": setup.polarity, "MEDIUM": "air" if setup.spectra.in_air else "as in the cube"}
+        self._cards["PLNSHIFT"] = setup.spectra.plane_shift
         self._cards |= {"FILLPIX": setup.spectra.fill_pixels, "OUTLIERS": setup.outliers, "CLEAN": setup.drop_outliers}
         self._cards["QUIETPIX"] = None if setup.quiet is None else int(setup.quiet.sum())
         self._cards["BADPLANE"] = " ".join(str(setup.spectra.order[plane]) for plane in setup.bad_planes) or None

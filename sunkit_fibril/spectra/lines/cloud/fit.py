@@ -6,6 +6,7 @@ import astropy.units as u
 import numpy as np
 from ndcube import NDCube
 
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.spectra.lines.cloud.background import Estimate, estimate_background
 from sunkit_fibril.spectra.lines.cloud.result import CloudFit, CloudProfiles
@@ -32,6 +33,7 @@ def fit_cloud(
     window: u.Quantity | Literal["all"] | None = None,
     normalise_planes: Any = False,
     clean: bool = True,
+    align: bool = True,
 ) -> CloudFit:
     """
     Fit Beckers' cloud model in each pixel, for the optical depth, source function, Doppler width and velocity.
@@ -52,6 +54,8 @@ def fit_cloud(
         The zero of velocity. The default is the cube's own, or else the centre of the line in the background.
     window, normalise_planes, clean
         As for `fit_line`. For clouds faster than about 50 km/s in H-alpha, give a wider ``window``.
+    align : `bool`, optional
+        As for `fit_line`.
 
     Returns
     -------
@@ -71,6 +75,7 @@ def fit_cloud(
     >>> cloud.source_function.unit
     Unit("ct")
     """
+    cube = without_plane_shifts(cube) if align else cube
     spectra = unpack_cube(cube)
     check_enough(spectra.wavelengths, "cube has", PARAMETERS)
     # A background is given where clouds are common, and in the mean profile they would pass for a blend.

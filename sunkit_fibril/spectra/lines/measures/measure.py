@@ -10,6 +10,7 @@ import numpy as np
 from ndcube import NDCube
 
 from sunkit_fibril._utils.validation import positive_value
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
 from sunkit_fibril.spectra.lines.measures import kernels
@@ -37,6 +38,7 @@ def measure_line(
     wing_offset: u.Quantity | None = None,
     normalise_planes: Any = False,
     clean: bool = True,
+    align: bool = True,
 ) -> LineMeasures:
     """
     Measure the core, centre of gravity, bisectors, core width and wing Dopplergram of a line in each pixel.
@@ -60,6 +62,8 @@ def measure_line(
     wing_offset : `~astropy.units.Quantity`, optional
         The Dopplergram compares the intensities at this distance on either side of the rest wavelength. The default
         is half the width of the mean profile.
+    align : `bool`, optional
+        As for `fit_line`.
 
     Returns
     -------
@@ -76,6 +80,7 @@ def measure_line(
     >>> measures.bisectors[0.5].unit
     Unit("km / s")
     """
+    cube = without_plane_shifts(cube) if align else cube
     levels = _checked_levels(bisector_levels)
     setup = set_up(unpack_cube(cube), window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean=clean)
     middle, line, every = window_middle(setup.wavelengths), setup.usual_line, setup.spectra.wavelengths

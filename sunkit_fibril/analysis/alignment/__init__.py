@@ -1,0 +1,1 @@
+"""Correct the pointing of an image, and hold a series or a scan still."""

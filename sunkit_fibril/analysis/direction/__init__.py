@@ -1,0 +1,1 @@
+"""The direction of the fibrils at every pixel, from the texture of an image."""
