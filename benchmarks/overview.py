@@ -142,6 +142,7 @@ STEPS = {
         plot_time_distance(cut)
         fit_tip(cut)
         fit_oscillation(tracks, longest(tracks))
+        fit_oscillations(tracks)
         plot_motion(tracks, longest(tracks))
         animate_tracks(tracks, series.maps).save("tracks.gif", "pillow")
     """,

@@ -127,6 +127,12 @@ def test_nothing_links_across_a_long_gap(tracings):
     assert tracks.catalog["truncated"][tracks.catalog["end"] == tracks.frames["time"][2]].all()
 
 
+def test_a_turn_is_not_extrapolated_across_a_long_gap(tracings):
+    tracks = track_fibrils(tracings[:4], times=[0, 20, 40, 40000] * u.s)
+    assert tracks.frames["aligned"].all()
+    assert np.abs(tracks.frames["rotation"]).max() < 1 * u.deg
+
+
 def test_undated_maps_are_traced(sequence):
     maps = [sf.make_map(scene.image.data, scale=0.1 * PIXEL) for scene in sequence.scenes[:3]]
     with pytest.raises(ValueError, match="times="):

@@ -98,8 +98,9 @@ class Linker:
         if not self._recent or limits.max_shift == 0:
             return view, Alignment(0, 0j, None, 0)
         last = self._recent[0]
-        # A field that has been turning goes on at the same rate.
-        view.remove_motion(last.view.shift, last.view.angle * (time / last.time if last.time else 1))
+        # A field that has been turning goes on at the same rate, but no further than that rate is known.
+        ahead = min(time - last.time, limits.max_gap, last.time)
+        view.remove_motion(last.view.shift, last.view.angle * (1 + ahead / (last.time or 1)))
         for _, _, other, earlier in self._best_first():
             aligned = register(view, other, limits.max_shift, limits.max_distance / 2, limits.max_angle)
             if aligned is None:
