@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.fibrils.preprocess import Prepared
-from sunkit_fibril.fibrils.working_image import resize
+from sunkit_fibril.fibrils.working_image import near_invalid, resize
 from sunkit_fibril.filaments.chirality import bearings
 from sunkit_fibril.filaments.flatten import FlatDisk, texture
 from sunkit_fibril.filaments.network import AREA, FilamentModel, network_input, predict
@@ -20,6 +20,8 @@ from sunkit_fibril.filaments.segment import OUTLINE, find_fragments, link_fragme
 _FURTHEST = math.sin(math.radians(70))
 # In arcsec. Larger pixels do not resolve barbs and fibrils, so their streaks would be chance alignments.
 _RESOLVED = 2.6
+# If this share of an outline follows the edge of what is seen, it is the shade of a cloud or of vignetting.
+_ALONG_EDGE = 0.25
 # In working pixels.
 _SHORTEST, _AROUND = 5, 5
 
@@ -52,12 +54,19 @@ def find_candidates(model: FilamentModel, prepared: Prepared, flat: FlatDisk) ->
     handedness = np.sign(np.linalg.det(image.grid.pixel_matrix)) * (image.grid.pixel_size < _RESOLVED)
     bearing = handedness * bearings(np.where(prepared.traced, contrast, 0), flat.valid, regions, spines)
     kept = (spines.lengths >= _SHORTEST) & (spines.mean(spines.at(flat.radius)) < _FURTHEST)
+    kept &= _share_at_edge(regions, flat.valid) < _ALONG_EDGE
     spines = Curves(
         spines.points, spines.starts, {}, {"bearing": bearing, "evidence": _evidence(regions, area, signal)}
     )
     spines = spines.with_properties(region=np.arange(len(spines)) + 1).select(kept)
     moments = np.stack([area, views[:, AREA].var(axis=0)])
     return Candidates(regions, spines, moments, np.where(prepared.traced, contrast, np.nan))
+
+
+def _share_at_edge(regions: NDArray[np.int32], valid: NDArray[np.bool_]) -> NDArray[np.float64]:
+    outlines = (regions > 0) & ~ndimage.binary_erosion(regions)
+    owners = regions[outlines] - 1
+    return np.bincount(owners, near_invalid(valid, _AROUND)[outlines]) / np.bincount(owners)
 
 
 def _evidence(regions: NDArray[np.int32], area: NDArray[np.floating], signal: NDArray[np.floating]) -> NDArray:

@@ -14,7 +14,7 @@ from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.result_table import ResultTable
 
 # A hand is named if its probability reaches this.
-_CALLED = 0.75
+_CALLED = 0.8
 _HEK_CHIRALITY = {"sinistral": -1, "unknown": 0, "dextral": 1}
 
 

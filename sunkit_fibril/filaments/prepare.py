@@ -47,12 +47,13 @@ def prepare_disk(smap: GenericMap, *, keep_spoiled: bool = False) -> tuple[Prepa
     quality = screen(image, disk, keep_spoiled=keep_spoiled, name="smap", off_centre=_OFF_CENTRE)
     if quality is not None and disk is not None and not keep_spoiled:
         offset = quality.limb_offset.to_value(u.arcsec) / disk.solar_radius
-        if misplaced := offset > (1 - _RIM) / 2:
+        # The check also finds a sky and a rim that were painted over.
+        clear = seen & (quality.obscured.data == 0) & np.isfinite(quality.image.data)
+        if offset > (1 - _RIM) / 2:
             warn(f"The disk is {quality.limb_offset:.0f} from where the header puts it, and so are the filaments.")
-            seen &= radius < _RIM - offset
-        if misplaced or quality.obscured_fraction:
-            seen &= quality.obscured.data == 0
-            flat = _flatten(image, seen, radius)
+            clear &= radius < _RIM - offset
+        if (clear != seen).any():
+            seen, flat = clear, _flatten(image, clear, radius)
     if flat.zero:
         warn(
             "The quiet Sun of smap is near or below zero, as if a background was subtracted. Filaments are found as "

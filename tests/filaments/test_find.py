@@ -109,6 +109,11 @@ def test_a_disk_may_be_a_little_off_centre_but_not_far():
         sf.find_filaments(sf.data.simulate_disk(size=512, shift=(10, 0)))
 
 
+def test_the_shade_along_an_edge_is_no_filament(image):
+    shaded = image.data * (1 - 0.25 * np.exp(-np.arange(image.data.shape[1]) / 8))
+    assert len(sf.find_filaments(with_data(image, shaded))) == 2
+
+
 def test_what_is_not_the_chromosphere_is_refused(image):
     rng = np.random.default_rng(0)
     specks = rng.choice([-1, 0, 1], image.data.shape, p=[0.002, 0.996, 0.002]) * 1500.0
