@@ -1,4 +1,4 @@
-"""Whether the Sun decides which fibrils are listed: packed short fibrils, and real frames layer in two ways."""
+"""Whether the Sun decides which fibrils are listed: packed short fibrils, and real frames traced in two ways."""
 
 from datetime import datetime
 from itertools import pairwise
@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 import sunkit_fibril as sf
 from benchmarks.harness import Table, real_data
-from benchmarks.whole_fibrils import WHOLE, Lines, frames, match, trace
+from benchmarks.whole_fibrils import WHOLE, Lines, frames, match, scrambled, trace
 from sunkit_fibril._utils.angles import axial_difference
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.data.simulate.grounds import mottling
@@ -35,7 +35,7 @@ def _same_share(first: Lines, second: Lines) -> float:
 
 
 def _packed_fibrils(rng: np.random.Generator, side: int) -> Curves:
-    """Throw short fibrils along a field, and keep those that touch no other. The simulator leaves wider gaps."""
+    """Throw short fibrils along a field, and keep those that touch no other. Training uses another generator."""
     angles = rng.uniform(0, np.pi) + 0.45 * mottling((side, side), rng, 90)
     fibrils, nearest = [], np.full((side, side), np.inf)
     pixels = np.arange(side) + 1j * np.arange(side)[:, None]
@@ -128,6 +128,10 @@ def disks(paths: list[Path]) -> dict[str, float]:
     }
 
 
+def _chance_curves(path: Path) -> int:
+    return len(trace(scrambled(_picture(path)[768:1280, 768:1280], np.random.default_rng(0)), 1.05))
+
+
 def run() -> list[Table]:
     data = real_data()
     nvst = _picture(sorted((data / "nvst").glob("*.jpg"))[5])
@@ -136,11 +140,15 @@ def run() -> list[Table]:
         trace(_picture(data / f"crisp/{name}.png"), 0.059).catalog["length"].value.sum()
         for name in ("quiet_wideband", "sunspot_8542")
     )
+    bbso = sorted(data.glob("bbso_2015/bbso_halph_fl_*"))
+    gong = [*sorted(data.glob("gong/*.jpeg")), data / "gong_clear/20110123174914Mh.jpeg"]
     scenes = {
         "Simulated plage": plage(0),
         "DKIST threads": {"Fibrils": str(len(trace(_picture(data / "dkist/vbi_halpha.png"), 0.06)))},
         "CRISP": {"Length on granulation, over a sunspot's": quiet / spot},
-        "BBSO full disks": disks(sorted(data.glob("bbso_2015/bbso_halph_fl_*"))),
+        "Scrambled quiet GONG, 4 x 512 x 512": {"Curves": str(sum(map(_chance_curves, gong)))},
+        "BBSO disks that the confidence is fitted to": disks(bbso[:4]),
+        "BBSO disks of later days": disks(bbso[4:]),
     }
     return [
         Table(

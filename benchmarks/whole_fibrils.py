@@ -73,15 +73,22 @@ def frames() -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def empty_images(seed: int) -> dict[str, np.ndarray]:
-    """Return granulation with cells of 1 to 3 arcsec, and noise with the spectrum of a real frame."""
-    rng, middle = np.random.default_rng(seed), np.log(frames()[seed][0][60:660, 60:660] + 10)
-    rings = np.round(600 * np.hypot(fft.fftfreq(600)[:, None], fft.rfftfreq(600))).astype(int)
-    power = np.abs(fft.rfft2((middle - middle.mean()) * np.outer(*[np.hanning(600)] * 2))) ** 2
+def scrambled(square: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return noise with the spectrum of a square part of a real frame."""
+    side, middle = len(square), np.log(square + 10)
+    rings = np.round(side * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))).astype(int)
+    power = np.abs(fft.rfft2((middle - middle.mean()) * np.outer(*[np.hanning(side)] * 2))) ** 2
     amplitude = np.sqrt(ndimage.mean(power, rings, np.arange(rings.max() + 1)))[rings]
     noise = fft.irfft2(amplitude * fft.rfft2(rng.normal(size=middle.shape)))
-    cells = 1 + 0.1 * granulation((600, 600), rng, 10.0 * seed) + rng.normal(0, 0.005, middle.shape)
-    return {"granulation": cells, "scrambled noise": np.exp(noise * middle.std() / noise.std())}
+    return np.exp(noise * middle.std() / noise.std())
+
+
+def empty_images(seed: int) -> dict[str, np.ndarray]:
+    """Return granulation with cells of 1 to 3 arcsec, and noise with the spectrum of a real frame."""
+    rng = np.random.default_rng(seed)
+    noise = scrambled(frames()[seed][0][60:660, 60:660], rng)
+    cells = 1 + 0.1 * granulation((600, 600), rng, 10.0 * seed) + rng.normal(0, 0.005, noise.shape)
+    return {"granulation": cells, "scrambled noise": noise}
 
 
 def _canopy(method: str) -> dict[str, float]:

@@ -5,6 +5,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from sunkit_fibril.fibrils.cleaning import whole_blocks
+
 # The network resolves a field of fibrils whose median wavenumber is up to this, in cycles a pixel.
 _RESOLVED = 0.115
 _PATCH, _SMALLEST_PATCH, _MOST_PATCHES = 64, 24, 256
@@ -22,9 +24,8 @@ def resolving_pixel(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> flo
             pixel = binning * _RESOLVED / wavenumber
             if wavenumber > _COARSEST:
                 break
-        rows, columns = len(image) // 2, image.shape[1] // 2
-        image, valid = (each[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2) for each in (image, valid))
-        image, valid, binning = image.mean(axis=(1, 3)), valid.all(axis=(1, 3)), 2 * binning
+        image, binning = whole_blocks(image, 2).mean(axis=(1, 3)), 2 * binning
+        valid = whole_blocks(valid, 2).min(axis=(1, 3))
     return pixel
 
 

@@ -136,7 +136,8 @@ def trace_fibrils(
 def natural_min_width(smap: GenericMap, options: Mapping[str, Any]) -> u.Quantity:
     """Return the ``min_width`` at which `trace_fibrils`, with these ``options``, would trace an image."""
     network, _ = _network(options.get("method", "network"), options.get("model"), options.get("device"))
-    shared = {"polarity": "dark"} | {name: options[name] for name in options.keys() & {"polarity", "off_limb", "clean"}}
+    shared: dict[str, Any] = {"polarity": "dark"}
+    shared |= {name: options[name] for name in options.keys() & {"polarity", "off_limb", "clean"}}
     return prepare_map(smap, like_labels=not _traces_whole(network), keep_spoiled=True, **shared).min_width * u.arcsec
 
 

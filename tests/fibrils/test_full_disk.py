@@ -70,7 +70,8 @@ def test_a_field_off_the_limb_needs_asking_for(scene):
 def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
     picture = np.array(Image.open(real_data / "gong/20110306082634Lh.jpeg").convert("L"))[::-1]
     smap = sunpy.map.Map(picture, fits.Header.fromtextfile(real_data / "headers/gong.header"))
-    tracing = sf.trace_fibrils(smap)
+    # Few of this disk's streaks are sure, so a low threshold gives more to compare.
+    tracing = sf.trace_fibrils(smap, threshold=0.2)
     mask = tracing.mask.data
     y, x = np.nonzero(mask)
     assert np.hypot(x - 1023, y - 1023).max() < 890
@@ -78,7 +79,8 @@ def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
     # Foreshortened mottles would make the last tenth of the radius the most crowded.
     radius = np.hypot(*(np.indices(mask.shape) - 1023)) / 900
     assert mask[(radius > 0.9) & (radius < 0.97)].mean() < mask[radius < 0.6].mean()
-    part = sf.trace_fibrils(tracing.image.submap([1203, 1301] * u.pix, top_right=[1702, 1800] * u.pix)).mask.data
+    submap = tracing.image.submap([1203, 1301] * u.pix, top_right=[1702, 1800] * u.pix)
+    part = sf.trace_fibrils(submap, threshold=0.2).mask.data
     inner = np.s_[20:-20, 20:-20]
     assert centre_line_scores(part[inner], mask[1301:1801, 1203:1703][inner]).f1 > 0.9
 

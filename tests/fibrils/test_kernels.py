@@ -97,9 +97,9 @@ def test_padding_is_found_with_its_rim():
     ("sizes", "expected"),
     [((0.1, 0.1), (300, 600)), ((1, 1), (300, 600)), ((0.03, 0.03), (90, 180)), ((0.2, 0.4), (600, 600))],
 )
-def test_only_fine_or_oblong_pixels_are_resampled(sizes, expected):
+def test_only_fine_or_oblong_pixels_are_resampled_for_fibrilnet(sizes, expected):
     smap = sf.make_map(np.ones((300, 600)), scale=sizes * u.arcsec / u.pix)
-    assert prepare_map(smap, polarity="dark").working.valid.shape == expected
+    assert prepare_map(smap, polarity="dark", like_labels=True).working.valid.shape == expected
 
 
 @given(seeds, st.integers(1, 50), st.integers(1, 50))

@@ -57,18 +57,16 @@ def test_short_fibrils_are_not_chained_at_any_declared_scale_or_sampling(plage, 
     assert len(tracing) > 0.7 * len(layer)
 
 
-def test_a_doubtful_link_shows_in_the_error_of_the_length(trace_array, ridge):
-    x, noise = np.arange(200), np.random.default_rng(0).normal(0, 0.01, (64, 200))
-    whole = 0.3 * ridge((64, 200), [20, 180], [25, 40])
-    links, errors = [], []
-    for gap in (0, 5, 7, 9, 11, 14):
-        tracing = trace_array(1 - whole * (np.abs(x - 100.25) > gap / 2) + noise, min_width=0.25 * u.arcsec)
-        links.append(tracing.points["link_probability"].min().value)
-        errors.append((tracing.catalog["length_error"] / tracing.catalog["length"]).max().value)
-    assert links[0] > 0.95
-    assert errors[0] < 0.03
-    assert 0.5 <= min(links) < 0.9
-    assert max(errors) > 0.3
+def test_the_error_of_a_length_tells_which_lengths_change_in_a_mirror(real_data, trace_array):
+    image = np.array(Image.open(min((real_data / "gst/train/image").iterdir())).convert("F"))[150:450, 150:450]
+    tracing, mirrored = trace_array(image), trace_array(image[:, ::-1])
+    catalog, places = tracing.catalog, np.c_[299 - mirrored.points["x"].value, mirrored.points["y"].value]
+    distance, nearest = KDTree(places).query(np.c_[catalog["x"].value, catalog["y"].value])
+    ours, theirs = catalog[distance < 1.5], mirrored.catalog[mirrored.points["label"][nearest[distance < 1.5]] - 1]
+    change, precise = abs(theirs["length"] / ours["length"] - 1), ours["length_error"] < 0.1 * ours["length"]
+    assert 0.5 < np.mean(change * ours["length"] < np.hypot(ours["length_error"], theirs["length_error"])) < 0.85
+    assert np.mean(change[precise] > 0.25) < min(0.15, np.mean(change[~precise] > 0.25))
+    assert 0.5 <= tracing.points["link_probability"].min() < 0.7
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

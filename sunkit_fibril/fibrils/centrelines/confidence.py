@@ -11,8 +11,8 @@ from sunkit_fibril.fibrils.curves.sampling import dips
 from sunkit_fibril.fibrils.normalise import sample_of
 from sunkit_fibril.fibrils.working_image import rescale, resize
 
-#: The number of `disk_terms`. The `fibril_terms` are the first of them.
-TERMS = 14
+#: The number of `disk_terms`, of which the `fibril_terms` are the first, and the place of the curve's depth.
+TERMS, DEPTH = 12, 7
 # In arcsec: the pixel on which a disk's surroundings are judged, and the sigmas of its mottles, of the texture that
 # gives a direction, of plage and spots, and of an active region.
 _PIXEL, _MOTTLES, _TEXTURE, _PLAGE, _REGION = 2.0, 6.0, 20.0, 50.0, 40.0
@@ -22,14 +22,14 @@ def fibril_terms(fibrils: Curves, intensity: NDArray[np.float32]) -> Floats:
     """Return the terms for a resolved field, a row a fibril."""
     on_fibril = fibrils.mean(special.logit(fibrils["on_fibril"].clip(0.01, 0.998))) - 3
     presence = special.logit(fibrils.mean(fibrils["presence"]).clip(0.02, 0.98)) - 1.5
-    log_width, contrast = typical(fibrils, "log_width"), typical(fibrils, "log_contrast").clip(-1, 1.5)
+    log_width = typical(fibrils, "log_width")
     aspect = np.log(fibrils.lengths / np.exp(log_width).clip(4) / 8).clip(max=1)
     broad = (log_width - np.log(7)).clip(0, 1)
     # An edge of plage is dark beside one flank only.
     sides = _sides(fibrils, intensity)
     two_sided = (fibrils.mean(sides.min(axis=0)) / (fibrils.mean(np.abs(sides).mean(axis=0)) + 1e-12)).clip(0)
-    terms = [on_fibril, presence, aspect, contrast, typical(fibrils, "log_angle_error") + 3, two_sided, broad]
-    return np.column_stack([np.ones(len(fibrils)), *terms, broad * contrast])
+    terms = [on_fibril, presence, aspect, typical(fibrils, "log_angle_error") + 3, two_sided, broad]
+    return np.column_stack([np.ones(len(fibrils)), *terms])
 
 
 def disk_terms(

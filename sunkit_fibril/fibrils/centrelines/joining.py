@@ -109,7 +109,8 @@ def link_stretches(stretches: Curves, judge: Judge) -> Curves:
     bridges = bridged(stretches, links)
     logits = np.where(bridges["near_bridge"], judge(bridges)[:, 1], np.inf)
     probability = special.expit(np.minimum.reduceat(logits, bridges.starts[:-1]).astype(float))
-    taken, chosen = set(), []
+    taken: set[int] = set()
+    chosen = []
     for link in np.argsort(-probability, kind="stable").tolist():
         if taken.isdisjoint(ends := links.ends[link].tolist()):
             taken.update(ends)

@@ -37,7 +37,7 @@ class ContinuityNetwork(nn.Module):
         features = channels[:, None].permute(0, 3, 1, 2)
         features = _convolve(features, [mirrors[copy // 2] for copy in range(4)], self.stem, 1).relu_() * filled
         for layer, dilation in zip(self.layers, _DILATIONS, strict=True):
-            parts = layer.weight.chunk(4, dim=1)
+            parts = layer.get_parameter("weight").chunk(4, dim=1)
             weights = [torch.cat([parts[copy ^ other] for other in range(4)], dim=1) for copy in range(4)]
             features = _convolve(features, weights, layer, dilation).add_(features).relu_() * filled
         return functional.linear(features[:, :, 0].mT, self.head.weight.repeat(1, 4), self.head.bias)

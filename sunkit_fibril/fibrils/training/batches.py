@@ -105,13 +105,13 @@ def view_loss(network: nn.Module, batch: Sequence[Tensor], generator: torch.Gene
     wanted, weight = targets[..., PRESENCE, :].unbind(-1)
     loss = binary_cross_entropy_with_logits(outputs[..., PRESENCE], wanted, weight, reduction="sum")
     marked = targets[..., ANGLE, 1] > 0
-    said, (wanted, weight) = outputs[marked], targets[marked].unbind(-1)
-    loss += 0.5 * binary_cross_entropy_with_logits(said[:, END], wanted[:, END], weight[:, END], reduction="sum")
+    found, (wanted, weight) = outputs[marked], targets[marked].unbind(-1)
+    loss += 0.5 * binary_cross_entropy_with_logits(found[:, END], wanted[:, END], weight[:, END], reduction="sum")
     for output, (share, corner) in _MEASURES.items():
-        error = smooth_l1_loss(said[:, output], wanted[:, output], reduction="none", beta=corner)
+        error = smooth_l1_loss(found[:, output], wanted[:, output], reduction="none", beta=corner)
         loss += share * (weight[:, output] * error).sum()
     # The likelihood of a Laplace distribution teaches the network the size of its own errors.
-    miss, spread = (said[:, ANGLE] - wanted[:, ANGLE]).detach().abs(), said[:, ANGLE_ERROR]
+    miss, spread = (found[:, ANGLE] - wanted[:, ANGLE]).detach().abs(), found[:, ANGLE_ERROR]
     loss += 0.1 * ((weight[:, ANGLE] > 0.9) * (spread + (miss * (-spread).clamp(max=7).exp()))).sum()
     paired, paired_targets = (torch.cat([part[:_TWINS], part[-_TWINS:]]) for part in (outputs, targets))
     loss += steadiness * _disagreement(paired, axes, paired_targets[..., PRESENCE, 1] < 0.1)

@@ -149,8 +149,9 @@ def _descend(
         rows = rng.integers(len(filled) - _BATCH[1], size=(_BATCH[0], 1)) + np.arange(_BATCH[1])
         *inputs, wanted = (torch.from_numpy(each[rows]).to(device).float() for each in (channels, filled, targets))
         logits = network(*inputs)[:, REACH:-REACH]
-        loss = binary_cross_entropy_with_logits(logits, *wanted[:, REACH:-REACH].unbind(-1), reduction="sum")
-        twins, others = matched[rng.integers(len(matched))]
+        wanted, weight = wanted[:, REACH:-REACH].unbind(-1)
+        loss = binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum")
+        twins, others = matched[int(rng.integers(len(matched)))]
         if len(others):
             parts = (torch.from_numpy(each).to(device) for each in (*twins.strips, twins.targets, others))
             loss = loss + _disagreement(network, *parts)

@@ -8,6 +8,7 @@ describes.
 import argparse
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import permutations
 from pathlib import Path
 
 import astropy.units as u
@@ -22,14 +23,14 @@ from skimage.filters import window
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.disk.surface import radial_distance
-from sunkit_fibril._world.grid import Floats
-from sunkit_fibril.fibrils.centrelines.confidence import confidence
+from sunkit_fibril._world.grid import Floats, SkyGrid
+from sunkit_fibril.fibrils.centrelines.confidence import DEPTH
 from sunkit_fibril.fibrils.curves.resampling import resample
 from sunkit_fibril.fibrils.network.building import choose_device, on_device
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
 from sunkit_fibril.fibrils.network.weights import StoredModel, shipped_continuity, write_model
 from sunkit_fibril.fibrils.network.whole_fibrils import candidates, follow
-from sunkit_fibril.fibrils.preprocess import Prepared, prepare_map
+from sunkit_fibril.fibrils.preprocess import prepare_map
 from sunkit_fibril.fibrils.threshold import threshold_skeleton
 from sunkit_fibril.fibrils.training.calibration import calibrate, fit_confidence, judge_scene
 from sunkit_fibril.fibrils.training.continuity import teach_continuity
@@ -47,7 +48,7 @@ _STEPS = 25_500
 _BBSO_DAYS = ("20150801", "20150802")
 # Hours later, a fibril lies within so many pixels and radians of where the solar rotation takes it.
 _DRIFT, _TURN = 10, np.radians(30)
-_GONG_PIXEL = 1.05
+_GONG_PIXEL, _LOG_FILAMENT_DEPTH = 1.05, 1.7
 #: The GST frames that the benchmarks use, by their place in time. Two on each side are not trained on either.
 HELD_OUT = range(10, 221, 40)
 # The first frames closely follow the paper's test image, and frame 205737 is a failed speckle reconstruction.
@@ -122,30 +123,26 @@ def _smooth_along(contrast: NDArray[np.float32], angles: NDArray[np.floating]) -
 
 
 def calibrate_disks(network: OrientedNetwork, folder: Path, frames: Sequence[Frame]) -> None:
-    """Fit the confidence on full disks: to what a frame hours later lists too, and to scenes cut from ``frames``."""
+    """Fit the confidence on full disks: to what a frame hours later shows too, and to scenes cut from ``frames``."""
     rng = np.random.default_rng(0)
-    scenes = [judge_scene(network, random_scene(frames, rng, 1), _GONG_PIXEL) for _ in range(120)]
-    pairs = [[_disk(network, path) for path in sorted(folder.glob(f"bbso_halph_fl_{day}_*"))] for day in _BBSO_DAYS]
-    # What is listed depends on the confidence, so it is first fitted to all the curves, and then once more.
-    for least in (0, 0.5):
-        verdicts = list(scenes)
-        for (prepared, fibrils, terms), (later, others, other_terms) in (*pairs, *(pair[::-1] for pair in pairs)):
-            others = resample(
-                others.select(confidence(other_terms, network.calibration.cpu().numpy()) >= least), step=1
-            )
-            grid, later_grid = prepared.image.grid, later.image.grid
-            x, y = later_grid.to_pixels(grid.carry(grid.to_sky(*fibrils.xy.T), later_grid))
+    scenes = (judge_scene(network, random_scene(frames, rng, 1), _GONG_PIXEL) for _ in range(120))
+    # Planted fibrils do not say which would last for hours. Only filaments and sunspots are that deep.
+    verdicts = [(terms[deep := terms[:, DEPTH] > _LOG_FILAMENT_DEPTH], real[deep]) for terms, real in scenes]
+    for day in _BBSO_DAYS:
+        disks = [_disk(network, path) for path in sorted(folder.glob(f"bbso_halph_fl_{day}_*"))]
+        for (grid, fibrils, terms), (later, others, _) in permutations(disks, 2):
+            x, y = later.to_pixels(grid.carry(grid.to_sky(*fibrils.xy.T), later))
             moved = fibrils.with_points(np.nan_to_num(x + 1j * y))
             distance, nearest = KDTree(others.xy).query(moved.xy)
             turn = np.abs(np.angle((moved.tangents() / others.tangents()[nearest]) ** 2)) / 2
             verdicts.append((terms, moved.mean(1.0 * ((distance < _DRIFT) & (turn < _TURN))) > 0.4))
-        fit_confidence(network.calibration[1], verdicts)
+    fit_confidence(network.calibration[1], verdicts)
 
 
-def _disk(network: OrientedNetwork, path: Path) -> tuple[Prepared, Curves, Floats]:
+def _disk(network: OrientedNetwork, path: Path) -> tuple[SkyGrid, Curves, Floats]:
     prepared = prepare_map(read_map(path, date=datetime.strptime(path.stem[-15:], "%Y%m%d_%H%M%S")), polarity="dark")
     fibrils, terms = candidates(network, prepared)
-    return prepared, fibrils.with_points(prepared.working.to_input(fibrils.points)), terms
+    return prepared.image.grid, resample(fibrils.with_points(prepared.working.to_input(fibrils.points)), step=1), terms
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 import astropy.units as u
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -8,7 +9,9 @@ from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril.fibrils.metrics import centre_line_scores, thicken
+from sunkit_fibril.fibrils.network.views import PRESENCE
 from sunkit_fibril.fibrils.network.weights import read_model, write_model
+from sunkit_fibril.fibrils.training.batches import Batches
 from sunkit_fibril.fibrils.training.calibration import refit_angle_error
 from sunkit_fibril.fibrils.training.data import make_frames, split_frames
 from sunkit_fibril.fibrils.training.loop import TrainingRun
@@ -31,9 +34,12 @@ def test_training_learns(pairs, tmp_path):
     report = sf.train(*pairs, output=tmp_path / "model", width=8, steps=40)
     assert report.held_out == [1]
     # The loss also falls for a network that only learns how rare fibrils are. That one scores 1 here.
-    image, on_fibril = pairs[0][1], pairs[1][1]
-    probability = sf.trace_fibrils(image, model=report.model, samples=4).probability.data
-    assert np.nanmean(probability[on_fibril]) / np.nanmean(probability[~on_fibril]) > 4
+    cells, targets, *_ = Batches(make_frames(pairs[0][1:2], pairs[1][1:2], "dark"), seed=1)(0)
+    with torch.no_grad():
+        probability = read_model(report.model).network(torch.from_numpy(cells))[..., PRESENCE].sigmoid().numpy()
+    on_fibril, counts = (targets[..., PRESENCE, part] == 1 for part in range(2))
+    assert probability[on_fibril & counts].mean() / probability[~on_fibril & counts].mean() > 4
+    assert np.isfinite(sf.trace_fibrils(pairs[0][1], model=report.model, samples=4).probability.data).all()
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     with pytest.raises(FileExistsError):
         sf.train(*pairs, output=tmp_path / "model")
@@ -59,7 +65,8 @@ def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_pa
     assert 0.7 < np.median(errors[1] / shipped) < 1.4
 
 
-def test_a_tracing_is_its_own_label(tracing):
+def test_a_tracing_is_its_own_label(scene):
+    tracing = sf.trace_fibrils(scene.image, min_width=0.25 * u.arcsec)
     (frame,) = make_frames([tracing], None, "dark")
     assert np.array_equal(frame.centre_lines, tracing.mask.data > 0)
     assert len(np.unique(frame.truth.owners)) == len(tracing.catalog)
