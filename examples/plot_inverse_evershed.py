@@ -46,6 +46,7 @@ sky.plot_coord(center, "+", color="white")
 axes = figure.add_axes((0.56, 0.1, 0.41, 0.82), xlabel="Distance from the spot [arcsec]", ylabel="Velocity [km/s]")
 for velocity, name, colour in ((cloud, "Cloud model", "C3"), (gaussian, "Gaussian fit", "0.5")):
     stack = analysis.stack_profiles(channels, velocity, center, against="radius", step=0.5 * u.arcsec)
+    stack = stack[stack["fibrils"] >= 3]
     axes.plot(stack["radius"].value, stack["profiles"].value, color=colour, linewidth=0.6, alpha=0.5)
     axes.plot(stack["radius"].value, stack["mean"].value, "o-", color=colour, label=name)
 axes.axhline(0, color="black", linewidth=0.5)

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import astropy.units as u
 import dask.array as da
@@ -15,6 +16,8 @@ from sunkit_fibril.cli import main
 KM_S = u.km / u.s
 X = np.linspace(-1.5, 1.5, 31)
 ROWS, COLUMNS = np.indices((80, 96))
+# Measuring the resolution of every band would take most of the time.
+trace_scan = partial(sf.trace_scan, min_width=0.25 * u.arcsec)
 
 
 def strand(row):
@@ -40,7 +43,7 @@ def scan():
 
 @pytest.fixture(scope="module")
 def tracing(scan):
-    return sf.trace_scan(scan.cube)
+    return trace_scan(scan.cube)
 
 
 def test_each_fibril_is_found_once_with_its_velocity(scan, tracing):
@@ -56,49 +59,49 @@ def test_each_fibril_is_found_once_with_its_velocity(scan, tracing):
 
 
 def test_wing_only_features_are_one_selection():
-    catalog = sf.trace_scan(cube_of(cloud(12, -35, background=cloud(35, 0, background=cloud(58, 30))))).catalog
+    catalog = trace_scan(cube_of(cloud(12, -35, background=cloud(35, 0, background=cloud(58, 30))))).catalog
     catalog = catalog[np.argsort(catalog["y"])]
     assert list(catalog["wing"]) == [-1, 0, 1]
     assert u.allclose(catalog["velocity"], [-35, 0, 30] * KM_S, atol=1 * KM_S)
 
 
 def test_dark_lane_in_the_photosphere_is_no_fibril():
-    catalog = sf.trace_scan(cube_of(cloud(20, 15) * (1 - 0.2 * strand(55)))).catalog
+    catalog = trace_scan(cube_of(cloud(20, 15) * (1 - 0.2 * strand(55)))).catalog
     assert len(catalog) == 1
     assert catalog["y"][0] < 40 * u.pix
 
 
 def test_bright_fibril_has_a_velocity():
-    catalog = sf.trace_scan(cube_of(cloud(35, -10, source=0.8)), polarity="bright").catalog
+    catalog = trace_scan(cube_of(cloud(35, -10, source=0.8)), polarity="bright").catalog
     assert u.allclose(catalog["velocity"][[catalog["length"].argmax()]], [-10] * KM_S, atol=1.5 * KM_S)
 
 
 def test_spicule_needs_no_background():
     cube = cube_of(cloud(35, 30, source=0.3, background=0))
-    catalog = sf.trace_scan(cube, polarity="bright", off_limb=True).catalog
+    catalog = trace_scan(cube, polarity="bright", off_limb=True).catalog
     assert u.allclose(catalog["velocity"], [30] * KM_S, atol=1 * KM_S)
     assert list(catalog["wing"]) == [1]
 
 
 def test_scan_of_one_wing_needs_a_rest_wavelength():
     x, data = X[:15], cloud(35, -30, X[:15])
-    catalog = sf.trace_scan(cube_of(data, x)).catalog
+    catalog = trace_scan(cube_of(data, x)).catalog
     assert u.allclose(catalog["velocity"], [-30] * KM_S, atol=3 * KM_S)
     with pytest.warns(sf.SunkitFibrilWarning, match="Give rest_wavelength"):
-        catalog = sf.trace_scan(cube_of(data, x, rest_wavelength=None)).catalog
+        catalog = trace_scan(cube_of(data, x, rest_wavelength=None)).catalog
     assert np.isnan(catalog["velocity"]).tolist() == [True]
 
 
 def test_window_reaches_faster_fibrils():
     x = np.linspace(-3.5, 1.5, 41)
-    catalog = sf.trace_scan(cube_of(cloud(35, -115, x), x), window=[6559, 6564.5] * u.AA).catalog
+    catalog = trace_scan(cube_of(cloud(35, -115, x), x), window=[6559, 6564.5] * u.AA).catalog
     assert len(catalog) == 1
     assert u.allclose(catalog["velocity"], -115 * KM_S, atol=2 * KM_S)
 
 
 @pytest.mark.parametrize("profile", [quiet_h_alpha(X), np.ones(31)], ids=["a line", "pure noise"])
 def test_empty_scan_has_no_fibrils(profile, tmp_path):
-    empty = sf.trace_scan(cube_of(np.tile(profile[:, None, None], (1, 80, 96))))
+    empty = trace_scan(cube_of(np.tile(profile[:, None, None], (1, 80, 96))))
     empty.write(tmp_path / "empty.fits")
     catalog = sf.FibrilTracing.read(tmp_path / "empty.fits").catalog
     assert (len(catalog), catalog["velocity"].unit) == (0, KM_S)
@@ -106,7 +109,7 @@ def test_empty_scan_has_no_fibrils(profile, tmp_path):
 
 def test_three_wavelengths_give_fibrils_without_velocities():
     x = np.array([-0.6, 0, 0.6])
-    catalog = sf.trace_scan(cube_of(cloud(35, -25, x), x)).catalog
+    catalog = trace_scan(cube_of(cloud(35, -25, x), x)).catalog
     assert u.allclose(catalog["wavelength"], [6562.2] * u.AA, rtol=1e-6)
     assert np.isnan(catalog["velocity"]).all()
 
@@ -117,13 +120,13 @@ def test_pictures_are_traced_without_velocities():
     data = data - data.min(axis=(1, 2), keepdims=True)
     pictures = np.round(1 + 254 * data / data.max(axis=(1, 2), keepdims=True))
     with pytest.warns(sf.SunkitFibrilWarning, match="scaled on its own"):
-        catalog = sf.trace_scan(sf.make_cube(pictures, (6562.8 + x) * u.AA, scale=0.1 * u.arcsec)).catalog
+        catalog = trace_scan(sf.make_cube(pictures, (6562.8 + x) * u.AA, scale=0.1 * u.arcsec)).catalog
     assert list(catalog["wing"]) == [1]
     assert np.isnan(catalog["velocity"]).all()
 
 
 def test_dask_cube_gives_the_same_fibrils(scan, tracing):
-    lazy = sf.trace_scan(NDCube(da.from_array(scan.cube.data, (31, 40, 160)), scan.cube.wcs, unit=scan.cube.unit))
+    lazy = trace_scan(NDCube(da.from_array(scan.cube.data, (31, 40, 160)), scan.cube.wcs, unit=scan.cube.unit))
     np.testing.assert_array_equal(lazy.labels.data, tracing.labels.data)
     assert u.allclose(lazy.catalog["velocity"], tracing.catalog["velocity"], atol=0.01 * KM_S)
 
