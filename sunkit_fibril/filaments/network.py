@@ -4,7 +4,7 @@ import json
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -75,7 +75,7 @@ def network_input(
 def predict(network: FilamentNetwork, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return the probabilities for the image and for its mirror image, with axes (view, output, row, column)."""
     seen = np.nonzero(inputs[1].any(axis=1))[0], np.nonzero(inputs[1].any(axis=0))[0]
-    box = (..., *(slice(each[0], each[-1] + 1) for each in seen))
+    box: tuple[Any, ...] = (..., *(slice(each[0], each[-1] + 1) for each in seen))
     image, views = torch.from_numpy(inputs[box])[None], np.zeros((2, *inputs.shape), np.float32)
     rows, columns = image.shape[2:]
     with torch.inference_mode():

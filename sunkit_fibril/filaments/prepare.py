@@ -96,7 +96,7 @@ def _flatten(image: Image, seen: NDArray[np.bool_], radius: NDArray[np.float32])
     if not (share > 0.7).any():
         raise ValueError("smap shows nothing of the solar disk: it is blank or, by its header, lies off the limb.")
     light = resize(np.where(seen, image.data, 0).astype(np.float32), shape, linear=True) / np.maximum(share, 0.5)
-    return flatten(light, share > 0.7, resize(radius, shape, linear=True))
+    return flatten(light.astype(np.float32, copy=False), share > 0.7, resize(radius, shape, linear=True))
 
 
 def _is_magnetogram(flat: FlatDisk) -> bool:

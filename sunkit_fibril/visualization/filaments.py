@@ -29,10 +29,11 @@ def plot_filaments(filaments: "Filaments", figure: Figure | None, axes: Axes | N
     title = f"{len(filaments)} filaments {(filaments.spines.grid.date or '')[:19].replace('T', ' ')}"
     show_map(filaments.contrast, axes, title=title, bar=False, vmin=-12 * usual, vmax=10 * usual)
     axes.autoscale(False)
+    wcs = axes.wcs  # type: ignore[union-attr]
     for label, hand in filaments.catalog.iterrows("label", "chirality"):
         for outline in filaments.outlines(label):
-            axes.plot(*axes.wcs.world_to_pixel(outline), color=_COLOURS[hand], linewidth=0.7)
-        x, y = axes.wcs.world_to_pixel(filaments.spines.curve(label))
+            axes.plot(*wcs.world_to_pixel(outline), color=_COLOURS[hand], linewidth=0.7)
+        x, y = wcs.world_to_pixel(filaments.spines.curve(label))
         axes.plot(x, y, color="white", linewidth=0.4)
         axes.annotate(str(label), (x[y.argmax()], y.max()), (4, 6), textcoords="offset points", color=_COLOURS[hand])
     axes.legend(

@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from sunkit_fibril._utils.arrays import bin_image, sample_at
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.rotation import SYNODIC_RATE, change_of_view
+from sunkit_fibril.fibrils.working_image import rescale
 from sunkit_fibril.filaments import drift
 from sunkit_fibril.filaments.result import Filaments
 
@@ -77,7 +78,7 @@ class FilamentFrame(NamedTuple):
     def darkness_at(self, places: Positions) -> NDArray[np.float64]:
         """Return the darkness at places on the sky, with NaN where they are not in view."""
         x, y = self.grid.to_pixels(places)
-        return sample_at(self.darkness, (x + 0.5 + 1j * (y + 0.5)) / self.binning - 0.5 - 0.5j)
+        return sample_at(self.darkness, rescale(np.asarray(x + 1j * y), self.binning, self.binning))
 
 
 class Finding(NamedTuple):
@@ -105,7 +106,9 @@ def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -
             if not _faces(frame.catalog[row], (other.time - frame.time).sec * u.s, other.grid):
                 continue
             partners = _partners(places, other, tolerance)
-            if len(partners) or _is_absent(places, np.nanmean(frame.darkness_at(frame.points[row])), other, tolerance):
+            if len(partners) or _is_absent(
+                places, float(np.nanmean(frame.darkness_at(frame.points[row]))), other, tolerance
+            ):
                 pending.remove(row)
                 yield Finding(row, index, partners)
 

@@ -119,12 +119,12 @@ def _catalog(sightings: QTable) -> QTable:
         longitude = np.angle(weights @ np.exp(1j * history["carrington_longitude"].to_value(u.rad)), deg=True) % 360
         votes = np.sum(history["chirality"] == "dextral") - np.sum(history["chirality"] == "sinistral")
         row[:] = len(frames), np.average(history["latitude"].value, weights=weights), longitude, area, length, votes
-    count, latitude, longitude, area, length, votes = values.T
+    count, latitudes, longitudes, areas, lengths, hands = values.T
     return QTable(
         {
             **{"track": tracks, "first_seen": sightings["time"][first], "last_seen": sightings["time"][last]},
-            **{"frames": count.astype(int), "latitude": latitude * u.deg, "carrington_longitude": longitude * u.deg},
-            **{"area": area * u.Mm**2, "length": length * u.Mm},
-            "chirality": np.array(["unknown", "dextral", "sinistral"])[np.sign(votes).astype(int)],
+            **{"frames": count.astype(int), "latitude": latitudes * u.deg, "carrington_longitude": longitudes * u.deg},
+            **{"area": areas * u.Mm**2, "length": lengths * u.Mm},
+            "chirality": np.array(["unknown", "dextral", "sinistral"])[np.sign(hands).astype(int)],
         }
     )
