@@ -190,7 +190,8 @@ class LineSetup:
 
         def check(rest: float, subject: str) -> None:
             # An emission line may really be shifted, and so may a few spectra.
-            if not self.line or self.line.sign > 0 or min(self.spectra.grid.shape) < _LEAST_FIELD:
+            is_clear_dip = self.line and self.line.sign < 0 and self.line.height > 3 * self.typical_noise
+            if not is_clear_dip or min(self.spectra.grid.shape) < _LEAST_FIELD:
                 return
             if self.quiet is None and abs((centre + shift) / rest - 1) * SPEED_OF_LIGHT < _DOUBTFUL_VELOCITY / 2:
                 return

@@ -142,6 +142,7 @@ def test_result_can_be_edited_saved_and_joined_to_a_fit(scan, tracing, tmp_path)
     assert "fit_velocity" in catalog.colnames
 
 
+@pytest.mark.filterwarnings("ignore:.*the quiet Sun's line lies at")
 def test_command_gives_a_run_one_zero(tmp_path):
     x = X[::3]
     for name, drift in (("a", 0), ("b", 0.2)):
@@ -181,7 +182,7 @@ def test_edited_fibrils_get_a_velocity_while_the_cube_is_at_hand(scan, tracing):
     whole = tracing.catalog[tracing.catalog["length"].argmax()]
     split = tracing.split(whole["label"], at=whole["position"])
     drawn = tracing[:0].submap([2, 3] * u.pix, top_right=[159, 159] * u.pix).add(tracing.curve(whole["label"])[4:-4:4])
-    joined = split.join(*split.catalog["label"][-2:])
+    joined = split.join(split.catalog["label"][-2:])
     for catalog in (split.catalog[-2:], joined.catalog[-1:], drawn.catalog):
         assert u.allclose(catalog["velocity"], whole["velocity"], atol=3 * KM_S)
     alone = pickle.loads(pickle.dumps(tracing)).split(whole["label"], at=whole["position"])
