@@ -35,13 +35,13 @@ def _confidence() -> Table:
     confidence, real = np.array(rows).T
     fifth = np.minimum(confidence * 5, 4).astype(int)
     count = np.bincount(fifth)
-    predicted, observed = np.bincount(fifth, confidence) / count, np.bincount(fifth, real) / count
+    predicted, observed = (np.bincount(fifth, each) / count.clip(1) for each in (confidence, real))
     return Table(
         "Calibration of the confidence",
         ["confidence", "fibrils", "mean confidence", "share that are real"],
         [
             [f"{k / 5:.1f} to {(k + 1) / 5:.1f}", f"{count[k]:,}", f"{predicted[k]:.2f}", f"{observed[k]:.2f}"]
-            for k in range(5)
+            for k in np.flatnonzero(count)
         ],
         f"Fibrils traced with ``threshold={_LOWEST}`` in twelve simulated scenes, from clear to barely visible, "
         "and in six images of granulation and noise. A fibril is real if 70% of it lies on true centre lines. "

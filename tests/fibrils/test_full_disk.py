@@ -75,7 +75,7 @@ def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
     mask = tracing.mask.data
     y, x = np.nonzero(mask)
     assert np.hypot(x - 1023, y - 1023).max() < 890
-    assert 0.001 < mask.sum() / (np.pi * 900**2) < 0.02
+    assert 0.0004 < mask.sum() / (np.pi * 900**2) < 0.002
     # Foreshortened mottles would make the last tenth of the radius the most crowded.
     radius = np.hypot(*(np.indices(mask.shape) - 1023)) / 900
     assert mask[(radius > 0.9) & (radius < 0.97)].mean() < mask[radius < 0.6].mean()

@@ -19,11 +19,3 @@ def angle_error_terms(curves: Curves) -> Floats:
     expected, misfit = np.degrees(np.exp(curves["log_angle_error"])), curves["misfit"].clip(0.003, 1)
     logarithms = np.log([curves["fit_error"], expected, misfit, curves["crowding"]])
     return np.column_stack([np.ones(len(misfit)), *logarithms])
-
-
-def fit_powers(terms: Floats, misses: Floats) -> Floats:
-    """Return the coefficients with which the error covers 68% of the true ``misses``, which are in degrees."""
-    logarithms = np.log(np.maximum(misses, 1e-3))
-    powers = np.linalg.lstsq(terms, logarithms, rcond=None)[0]
-    powers[0] += np.quantile(logarithms - terms @ powers, 0.683)
-    return powers.astype(float)

@@ -16,7 +16,7 @@ _SAMPLES, _SAMPLES_A_WIDTH = 48, 10
 # The length of the stretches that give the values along a fibril, in those samples.
 _STRETCH = 20
 # A measured width is believed if its logarithm is within this of the network's.
-_AGREEMENT = 0.12
+_AGREEMENT = 0.15
 # The background is read no further out than this many widths, where a Gaussian is down to 0.2%.
 _REACH = 1.5
 _CURVES_AT_ONCE = 128

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, QuantileRegressor
 
 from sunkit_fibril._utils.angles import axial_difference, undoubled
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.data.simulate.scenes import simulate_fibrils
-from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms, fit_powers
+from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms
 from sunkit_fibril.fibrils.centrelines.candidates import plausible
 from sunkit_fibril.fibrils.centrelines.confidence import confidence, disk_terms, fibril_terms
 from sunkit_fibril.fibrils.centrelines.strips import step_length
@@ -29,7 +29,7 @@ from sunkit_fibril.fibrils.working_image import rescale, resize_valid
 # With fewer real or false fibrils than this, the confidence keeps the calibration that it started with.
 _ENOUGH_FIBRILS = 150
 # Likewise for the error of the angles, with fewer points than this.
-_ENOUGH_POINTS = 5000
+_ENOUGH_POINTS, _POINTS_A_SCENE = 2000, 400
 _ENOUGH_STEPS = 500
 _SAMPLES = 16
 # In working pixels.
@@ -91,10 +91,15 @@ def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
         curves = whole_fibrils(network, prepared, 0.5, "parametric", samples=_SAMPLES, seed=0).curves
         distance, nearest = KDTree(np.transpose([scene.points[axis].value for axis in "xy"])).query(curves.xy)
         miss = axial_difference(undoubled(curves["axis"]), scene.points["orientation"].value[nearest])
-        terms.append(angle_error_terms(curves)[distance < 1.5])
-        misses.append(np.abs(miss[distance < 1.5]))
+        # Every scene counts alike, or the crowded ones would decide.
+        points = rng.permutation(np.flatnonzero(distance < 1.5))[:_POINTS_A_SCENE]
+        terms.append(angle_error_terms(curves)[points])
+        misses.append(np.log(np.abs(miss[points]).clip(1e-3)))
     if sum(map(len, misses)) >= _ENOUGH_POINTS:
-        network.angle_error_powers.copy_(torch.from_numpy(fit_powers(np.vstack(terms), np.concatenate(misses))))
+        regression = QuantileRegressor(quantile=0.683, alpha=0, fit_intercept=False, solver="highs-ipm")
+        network.angle_error_powers.copy_(
+            torch.from_numpy(regression.fit(np.vstack(terms), np.concatenate(misses)).coef_)
+        )
 
 
 def judge_scene(network: OrientedNetwork, scene: Scene, disk_pixel: float | None = None) -> Verdicts:

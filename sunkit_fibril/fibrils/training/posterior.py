@@ -21,7 +21,7 @@ from sunkit_fibril.fibrils.training.truth import Frame
 _RIDGE = 1e-4
 # The variance that the prior adds on training scenes, as a share of that of the Laplace approximation, and how strongly
 # it favours the features that are the most unusual.
-_PRIOR_SHARE, _PRIOR_POWER = 0.5, 2.0
+_PRIOR_SHARE, _PRIOR_POWER = 2.5, 2.0
 
 
 @torch.no_grad()

@@ -170,6 +170,7 @@ def _lone_fibrils(rng: Generator, depth: float, shape: tuple[int, int] = SHAPE) 
     widths, depths = (finest, finest * log_uniform(rng, 1.2, 3)), (depth * 0.75, depth * 1.4)
     style = _style(rng, widths, depths, rng.uniform(0.1, 0.6))._replace(aspect=(6, 30), gap=rng.uniform(1, 2))
     style = style._replace(scatter=2, bend=3.2 * rng.random() ** 1.3, ripple=style.ripple * rng.random())
+    style = style._replace(broken=4 * style.broken)
     return grow_layer(combed_field(shape, rng, 60, rng.uniform(0, 0.5)), shape, style, rng)
 
 

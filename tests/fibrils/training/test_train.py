@@ -59,7 +59,7 @@ def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_pa
     for name in ("wrong", "refitted"):
         write_model(tmp_path / name, model, overwrite=False)
         errors.append(sf.trace_fibrils(pairs[0][0], model=tmp_path / name).points["orientation_error"])
-        refit_angle_error(model.network, 0, 2 * (name == "wrong"))
+        refit_angle_error(model.network, 0, 6 * (name == "wrong"))
     shipped = sf.trace_fibrils(pairs[0][0]).points["orientation_error"]
     assert u.allclose(errors[0], np.e * shipped, rtol=1e-5)
     assert 0.7 < np.median(errors[1] / shipped) < 1.4
