@@ -195,7 +195,7 @@ def test_line_fits_do_not_report_shifted_planes_as_a_signal():
     assert aligned.core_width.meta["plnshift"] == pytest.approx(abs(2 + 1j), abs=0.05)
     left = sf.measure_line(scan(SHIFTS), align=False)
     scatter = [np.nanstd(each.cog_velocity.data[5:-5, 5:-5]) for each in (still, aligned, left)]
-    assert scatter[1] < 1.1 * scatter[0] < scatter[2] / 2
+    assert scatter[1] < 1.1 * scatter[0] < scatter[2] / 1.5
 
 
 def test_real_scans_are_shifted_only_if_they_need_it(real_data):

@@ -14,10 +14,10 @@ from sunkit_fibril._world.cube.spectra import ALIGNED_KEY, Spectra, unpack_cube
 from sunkit_fibril._world.registration import Match, Motion, Plane, Points, Structure, follow, middle_of, register, warp
 
 # The sides of the middle parts that are looked at: for a suspicion, to confirm it, and to measure every plane.
-_GLANCE_SIDE, _CONFIRM_SIDE, _MEASURED_SIDE = 64, 192, 1024
+_GLANCE_SIDE, _CONFIRM_SIDE, _MEASURED_SIDE = 64, 128, 1024
 # Structures lean and flow, which displaces neighbouring planes a little. A fault exceeds this many pixels and errors.
 _MIN_STEP, _MIN_ERRORS = 0.35, 8
-_MOST_SUSPECTS = 4
+_MOST_SUSPECTS = 2
 
 
 def without_plane_shifts(cube: NDCube) -> NDCube:
