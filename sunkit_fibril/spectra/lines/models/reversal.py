@@ -116,7 +116,9 @@ def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> F
     # The gap between a line and a shifted neighbour of the same sign looks like a reversed core. If neither describes
     # the profile, the neighbour must fit much better.
     has_neighbour = np.abs(rival.values[CORE_CENTRE] - rival.values[CENTRE]) > _NEAREST_NEIGHBOUR * rival.values[SIGMA]
-    has_neighbour &= rival.chi_square < (0.8 - 0.5 * correlation) * best.chi_square
+    has_neighbour &= rival.chi_square < np.maximum(
+        best.chi_square - (6 + 50 * correlation) * variance, best.chi_square / 4
+    )
 
     centred = fit(np.where(best.converged, best.values, middle), np.sqrt(variance), _CENTRED_CORE)
     # The centred core is preferred unless it fits clearly worse. Its errors then reach halfway to the other solution.
