@@ -11,7 +11,7 @@ def lifetime_distribution(tracks: FibrilTracks, *, confidence_level: float = 0.9
 
     A lifetime is the time for which a fibril has more than half of its full contrast. Only fibrils whose
     birth was seen are used. One that outlasts the series or leaves the field counts as having lived at least that
-    long. Long fibrils live longer, so compare series by class of length. See :ref:`tracking-methods` for the details.
+    long. Compare series by class of length, on which lifetimes can depend. See :ref:`tracking-methods` for the details.
 
     Parameters
     ----------

@@ -1,7 +1,7 @@
 """The survival curve of fibrils, and the reasons why it may have no median."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -71,6 +71,14 @@ class Lifetimes(Measurement):
         draw_survival(self, axes)
 
 
+class _Sampling(NamedTuple):
+    """The median interval between frames, the mean one that a birth falls in, and a long one, in seconds."""
+
+    cadence: float
+    interval: float
+    gap: float
+
+
 def estimate_lifetimes(tracks: "FibrilTracks", confidence_level: float = 0.95) -> Lifetimes:
     """Do the work of `lifetime_distribution`, without its warning."""
     catalog, frames = tracks.catalog, tracks.frames
@@ -79,16 +87,16 @@ def estimate_lifetimes(tracks: "FibrilTracks", confidence_level: float = 0.95) -
     # A third of the time lies in gaps at least this long, leaving out those that no track crosses.
     bridged = np.append(intervals[intervals <= tracks.options["max_gap"]], cadence)
     gap = float(np.quantile(bridged, 2 / 3, weights=bridged, method="inverted_cdf"))
+    # A birth is likelier to fall in a long interval, so gaps hide more young fibrils than the cadence suggests.
+    sampling = _Sampling(cadence, float(np.average(bridged, weights=bridged)), gap)
     born = catalog[np.asarray(catalog["birth_seen"]) & np.isfinite(catalog["duration"])]
-    whole, survival, problem = _estimate(born, cadence, gap, confidence_level)
+    whole, survival, problem = _estimate(born, sampling, confidence_level)
 
     numbers, index = (np.asarray(tracks.sightings[name]) for name in ("track", "frame"))
     numbers, places = numbers[sharp[index]], np.cumsum(sharp)[index[sharp[index]]] - 1
     linked = np.sum((np.diff(places) == 1) & (np.diff(numbers) == 0)) / np.sum(places > 0) if places.any() else 1
     classes = np.digitize(born["length"].to_value(u.arcsec), _LENGTHS[1:])
-    rows = np.array(
-        [whole, *(_estimate(born[classes == index], cadence, gap, confidence_level)[0] for index in range(3))]
-    )
+    rows = np.array([whole, *(_estimate(born[classes == index], sampling, confidence_level)[0] for index in range(3))])
     if len(catalog) and np.isnan(catalog["duration"]).all():
         problem = "These tracks come from a file of version 1, which has no durations; track the series again."
     elif linked < _LEAST_LINKED:
@@ -106,12 +114,13 @@ def estimate_lifetimes(tracks: "FibrilTracks", confidence_level: float = 0.95) -
     return Lifetimes(times[0, 0], times[0, 1:], survival, births, deaths, problem, by_length)
 
 
-def _estimate(born: QTable, cadence: float, gap: float, confidence_level: float) -> tuple[list[float], QTable, str]:
+def _estimate(born: QTable, sampling: _Sampling, confidence_level: float) -> tuple[list[float], QTable, str]:
     """Return the median with its interval, the births and the deaths; the survival curve; and any problem."""
+    cadence, interval, gap = sampling
     confirmed = np.asarray((born["sightings"] > 1) | (born["continued_as"] > 0))
     births, ages, curves = int(confirmed.sum()), np.zeros(1), np.ones((3, 1))
     if births:
-        ages, curves = _survival(born, confirmed, cadence, confidence_level)
+        ages, curves = _survival(born, confirmed, interval, confidence_level)
     medians = [ages[np.argmax(curve <= 0.5)] if np.any(curve <= 0.5) else np.inf for curve in curves]
     problem = ""
     if births < _FEWEST_BIRTHS:
