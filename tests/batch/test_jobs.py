@@ -62,7 +62,7 @@ def test_an_outdated_result_is_made_anew_and_set_aside(write_scan, tmp_path, mon
     target = sf.fit_files(source, tmp_path / "out").results[source]
     earlier = target.read_bytes()
     (tmp_path / "out/a.lines.png").write_text("the earlier picture")
-    options = {"rest_wavelength": 6563 * u.AA} if change == "options" else {}
+    options = {"rest_wavelength": 6562.83 * u.AA} if change == "options" else {}
     if change == "input":
         times = source.stat()
         write_scan("a.fits", seed=1)

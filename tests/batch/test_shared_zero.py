@@ -16,6 +16,7 @@ def write(path, line, shift):
     fits.writeto(path, data, header)
 
 
+@pytest.mark.filterwarnings("ignore:.*but the quiet Sun's line lies at")
 @pytest.mark.parametrize("model_free", [False, True])
 def test_each_line_of_a_run_has_one_zero(tmp_path, model_free):
     (tmp_path / "0.fits").write_text("not a scan")

@@ -114,11 +114,11 @@ def test_fit_passes_its_options_on(write_scan):
     corners = field.pixel_to_world([1, 8] * u.pix, [1, 8] * u.pix)
     limits = [f"{value:.3f}" for corner in corners for value in (corner.Tx.arcsec, corner.Ty.arcsec)]
     assert (
-        main(["fit", "scan.fits", "--window", "6561.4,6564", "--rest-wavelength", "656.29nm", "--quiet-sun", *limits])
+        main(["fit", "scan.fits", "--window", "6561.4,6564", "--rest-wavelength", "656.283nm", "--quiet-sun", *limits])
         == 0
     )
     expected = sf.fit_line(
-        cube, window=[6561.4, 6564] * u.AA, rest_wavelength=(656.29 * u.nm).to(u.AA), quiet_sun=SkyCoord(corners)
+        cube, window=[6561.4, 6564] * u.AA, rest_wavelength=(656.283 * u.nm).to(u.AA), quiet_sun=SkyCoord(corners)
     )
     fit = sf.LineFit.read("scan.lines.fits")
     assert_array_equal(fit.velocity.data, expected.velocity.data)
