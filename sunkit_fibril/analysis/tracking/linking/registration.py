@@ -8,6 +8,7 @@ from scipy import fft
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats, Positions
+from sunkit_fibril._world.registration import Motion, fit_motion
 from sunkit_fibril.analysis.tracking.linking.matching import side_by_side
 from sunkit_fibril.analysis.tracking.linking.views import FrameView, as_points
 from sunkit_fibril.fibrils.curves.sampling import sample_across
@@ -64,31 +65,18 @@ def background_shift(view: FrameView, reference: FrameView, resolution: float) -
     places = places[(reference.fibrils_at(places, _WINGS) < 0) & (view.fibrils_at(places, _WINGS) < 0)]
 
     def read(image: FrameView, pixels: Positions) -> Floats:
-        """Return the mean round each pixel, and its slopes towards west and north."""
+        """Return the mean round each pixel, and its slopes towards west and north in a resolution element."""
         steps, offsets = image.in_pixels(resolution * np.array([1, 1j])), np.arange(-2.0, 3)
         lines = [sample_across(image.values, pixels, np.full(len(pixels), step), offsets) for step in steps]
-        return np.column_stack([np.mean(lines, axis=(0, 2)), *(line @ offsets / (10 * resolution) for line in lines)])
+        return np.array([np.mean(lines, axis=(0, 2)), *(line @ offsets / 10 for line in lines)])
 
-    fixed = read(reference, reference.pixels_at(places))
-    pixels, step = view.pixels_at(places), 0j
-    for _ in range(8):
-        moved = read(view, pixels + view.in_pixels(np.array([step])))
-        valid = np.isfinite(fixed + moved).all(axis=1)
-        if np.count_nonzero(valid) < 100:
-            return complex(np.nan)
-        a, b = (each[valid] - each[valid].mean(axis=0) for each in (fixed, moved))
-        b *= a[:, 0].std() / (b[:, 0].std() + 1e-30)
-        misfit, slopes = a[:, 0] - b[:, 0], (a[:, 1:] + b[:, 1:]) / 2
-        weights = 1 / (1 + (misfit / (3 * np.median(np.abs(misfit)) + 1e-30)) ** 2)
-        change = complex(*np.linalg.lstsq(slopes.T * weights @ slopes, slopes.T * weights @ misfit)[0])
-        step += change
-        if abs(change) < 0.005 * resolution:
-            # Noise has slopes too, but not the same ones in both frames.
-            shared = a[:, 1:].T @ b[:, 1:]
-            structure = np.linalg.eigvalsh(shared + shared.T)[0] / 2
-            precise = misfit.var() < structure * (_PRECISE * resolution) ** 2
-            return step if precise and misfit.var() < 2 * (1 - _STILL) * a[:, 0].var() else complex(np.nan)
-    return complex(np.nan)
+    def moved(motion: Motion) -> Floats:
+        return read(view, pixels + view.in_pixels(np.array([resolution * motion.shift])))
+
+    fixed, pixels = read(reference, reference.pixels_at(places)), view.pixels_at(places)
+    match = fit_motion(fixed, moved, places / resolution, Motion(), turn=False)
+    still = match is not None and match.correlation > _STILL and match.errors.max() < _PRECISE
+    return resolution * match.motion.shift if match and still else complex(np.nan)
 
 
 def _correlate(curves: Curves, reference: Curves, max_shift: float, cell: float) -> tuple[complex, float]:
