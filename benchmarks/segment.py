@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import sunkit_fibril as sf
 from benchmarks.harness import Table, best_time, cold_run, elapsed, real_data
+from sunkit_fibril._world.cube.spectra import unpack_cube
 
 SCALE = 0.1 * u.arcsec / u.pix
 NOISE = 0.002
@@ -25,7 +26,7 @@ def as_cube(data: np.ndarray, wavelengths: u.Quantity) -> NDCube:
 
 
 def wavelengths_of(cube: NDCube) -> u.Quantity:
-    return sf.SpectralSOM((1, 1), epochs=1).fit(cube).wavelengths
+    return np.sort(unpack_cube(cube).wavelengths) * u.AA
 
 
 def standardise(cube: NDCube) -> np.ndarray:
