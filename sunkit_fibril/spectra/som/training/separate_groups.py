@@ -18,7 +18,7 @@ _ROUNDS = 16
 _EPOCHS_AFTER_A_MOVE = 4
 _MERGES_TRIED = 16
 # How full a gap may be, compared with the lesser peak on its sides.
-_GAP = 0.4
+_GAP, _CLEAR_GAP = 0.4, 0.06
 _EDGES = np.linspace(0, 1, 65, dtype=np.float32)
 # The least share of the sample that counts as a group.
 _REGION = 0.002
@@ -83,6 +83,9 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         for (node, cut), idle in zip(cuts, np.flatnonzero(counts == 0), strict=False):
             moved[node], moved[idle] = cut.centres
         return moved
+    # In a continuous scan a shallow gap is chance, and acting on it would make the classes jump.
+    if cuts and not _lie_apart(classes, weights):
+        cuts = [(node, cut) for node, cut in cuts if cut.gap_density < _CLEAR_GAP]
     for node, cut in cuts:
         sides = [classes[node][:, ~cut.upper], classes[node][:, cut.upper]]
         centres = np.concatenate([np.delete(weights, node, axis=0), cut.centres])
@@ -90,6 +93,13 @@ def _move_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         if merged is not None:
             return merged
     return None
+
+
+def _lie_apart(classes: list[np.ndarray], weights: np.ndarray) -> bool:
+    """Tell whether a quarter of the classes have a gap between them and the nearest."""
+    nearest = squared_distances(weights).argmin(axis=1)
+    gaps = sum(_has_gap(spectra, classes[other]) for spectra, other in zip(classes, nearest, strict=True))
+    return 4 * gaps >= len(classes)
 
 
 def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
