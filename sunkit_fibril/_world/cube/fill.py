@@ -36,10 +36,16 @@ class MissingSpectra:
 
     def blank(self, block: np.ndarray) -> np.ndarray:
         """Set what is missing in ``block`` (wavelength, pixel) to NaN, in place. Return which pixels held fill."""
-        block[np.isinf(block)] = np.nan
-        marked = self.fill.holds(block)
-        block[marked] = np.nan
-        filled = np.fmin.reduce(block) == np.fmax.reduce(block)
+        low, high = block.min(axis=0), block.max(axis=0)
+        # Most spectra lie between the limits and clear of the markers, and then no value needs a look of its own.
+        plain = np.isfinite(low) & np.isfinite(high) & ~self.fill.holds(low) & ~self.fill.holds(high)
+        for marker in self.fill.markers:
+            plain &= (low > marker) | (high < marker)
+        filled, marked = low == high, np.zeros((1, 1), bool)
+        if not plain.all():
+            block[np.isinf(block)] = np.nan
+            block[marked := self.fill.holds(block)] = np.nan
+            filled = np.fmin.reduce(block) == np.fmax.reduce(block)
         if self.padding is not None and self.distinctive is not None:
             same = block == self.padding[:, None]
             # Destretching moves the border a little from frame to frame, so some spectra are only partly padding.

@@ -20,9 +20,9 @@ _MIN_STEP, _MIN_ERRORS = 0.35, 8
 _MOST_SUSPECTS = 2
 
 
-def without_plane_shifts(cube: NDCube) -> NDCube:
+def without_plane_shifts(cube: NDCube, spectra: Spectra | None = None) -> NDCube:
     """Return the cube itself, unless its planes are clearly displaced. Then shift them back, and say so."""
-    spectra = unpack_cube(cube)
+    spectra = spectra or unpack_cube(cube)
     if spectra.plane_shift is not None or min(spectra.grid.shape) < _GLANCE_SIDE or not _has_shifts(spectra):
         return cube
     aligned = moved_back(cube, spectra, plane_motions(spectra, turn=False)[0])

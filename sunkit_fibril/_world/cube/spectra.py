@@ -100,9 +100,13 @@ class Spectra:
 
         def pick(slab: "Spectra", rows: slice) -> np.ndarray:
             start, stop = np.searchsorted(pixels, [rows.start * columns, rows.stop * columns])
-            return slab.read(rows).take(pixels[start:stop] - rows.start * columns, axis=1)
+            return slab._read_unmasked(rows).take(pixels[start:stop] - rows.start * columns, axis=1)
 
-        return np.concatenate(self.map_blocks(pick, description), axis=1)
+        sample = np.concatenate(self.map_blocks(pick, description), axis=1)
+        if self._fill_by_row is not None:
+            self._fill.blank(sample)
+        sample[np.isinf(sample)] = np.nan
+        return sample
 
     def read_uncertainty(self, rows: slice | np.ndarray, band: slice = slice(None)) -> np.ndarray:
         """Return the standard deviations that go with `read`, in the cube's unit."""
