@@ -23,7 +23,7 @@ import matplotlib.pyplot as plt
 import sunkit_fibril as sf
 
 # The sixth filament is left out from the fifth day on, as if it had erupted.
-frames = [sf.data.simulate_filaments(count=6 if day < 4 else 5, time=day * u.day).image for day in range(7)]
+frames = [sf.data.simulate_filaments(count=6 if day < 4 else 5, elapsed=day * u.day).image for day in range(7)]
 results = [sf.find_filaments(frame) for frame in frames]
 
 # %%

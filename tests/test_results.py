@@ -80,7 +80,8 @@ def filled(smap):
 
 def check_map(smap, path):
     # A Map whose maker forgot its kind would be interpolated as any measured value.
-    assert MapKind.from_title(smap.meta["btype"]) in (kind_of(smap), MapKind.VALUES)
+    titled = MapKind.from_title(smap.meta["btype"])
+    assert titled is MapKind.VALUES or kind_of(smap).name.endswith(titled.name)
     turned = smap.rotate(30 * u.deg)
     rows, columns = smap.data.shape
     changes = {

@@ -22,6 +22,8 @@ class MapKind(Enum):
     VALUES = auto()
     #: Axial angles in [0, 180) deg.
     ORIENTATION = auto()
+    #: The same, but on the solar surface and not on the sky.
+    SURFACE_ORIENTATION = auto()
     #: Axial angles in (-90, 90] deg.
     DEVIATION = auto()
     #: Whole numbers that name regions.
@@ -52,7 +54,7 @@ class MapKind(Enum):
     @property
     def axial(self) -> bool:
         """Whether values 180 deg apart are the same."""
-        return self in (MapKind.ORIENTATION, MapKind.DEVIATION)
+        return self in (MapKind.ORIENTATION, MapKind.SURFACE_ORIENTATION, MapKind.DEVIATION)
 
     @property
     def blank(self) -> float:

@@ -12,6 +12,7 @@ from sunkit_fibril._utils.angles import axial_difference, doubled
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.maps import check_map, kind_of, unit_of, values_of
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.direction.result import OrientationField
 from sunkit_fibril.fibrils.result import FibrilTracing
 
@@ -141,6 +142,8 @@ def strip_of(positions: Positions, steps: Positions, width: u.Quantity | None, g
 
 def map_of(source: Any, name: str = "orientation") -> Any:
     """Return the Map of this ``name`` from a tracing or a direction field, and anything else as it is."""
+    if isinstance(source, GenericMap) and kind_of(source) is MapKind.SURFACE_ORIENTATION:
+        raise ValueError("This needs angles on the sky. Give the field itself, and not its surface_orientation.")
     return getattr(source, name) if isinstance(source, FibrilTracing | OrientationField) else source
 
 

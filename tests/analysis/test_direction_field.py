@@ -96,6 +96,11 @@ def test_the_surface_angle_is_free_of_foreshortening():
     field = sf.orientation_field(coarse(5 * np.sin(0.5 * (X - Y)) + mottles(), **at(568)))
     assert field.orientation.data[128, 128] == pytest.approx(45, abs=1.5)
     assert field.surface_orientation.data[128, 128] == pytest.approx(np.degrees(np.arctan(0.8)), abs=1.5)
+    # It must not be taken for the angle on the sky.
+    with pytest.raises(ValueError, match="on the sky"):
+        sf.analysis.radial_deviation(field.surface_orientation, field.image.center)
+    with pytest.raises(ValueError, match="compute it again"):
+        sf.copy_pointing(field.surface_orientation, field.image)
 
 
 def rotating_frames(count, minutes):
@@ -109,7 +114,7 @@ def rotating_frames(count, minutes):
 
 def test_many_frames_reach_fainter_fibrils_on_the_rotating_sun():
     one, many = (sf.orientation_field(rotating_frames(count, minutes=45)) for count in (1, 8))
-    assert many.frames == 8
+    assert many.frame_count == 8
     assert share(one) < 0.5 < 0.8 < share(many)
     assert np.nanmedian(misses(many, ALONG_RINGS)) < 5
 

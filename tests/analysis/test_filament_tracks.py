@@ -14,7 +14,7 @@ from sunkit_fibril.analysis import FilamentTracks, track_filaments
 @cache
 def frame(day, count=2, fault=None):
     """The filaments in a strip that follows the first two. The second, in the south, may be spoiled."""
-    disk = sf.data.simulate_filaments(size=400, count=count, sunspots=0, time=day * u.day).image
+    disk = sf.data.simulate_filaments(size=400, count=count, sunspots=0, elapsed=day * u.day).image
     left = round(200 + 155 * np.sin(np.radians(13 * day - 20))) - 40
     part = disk.submap([left, 70] * u.pix, top_right=[min(left + 80, 399), 305] * u.pix)
     data = part.data.copy()

@@ -78,8 +78,10 @@ def _turned(degrees: np.ndarray, change: np.ndarray) -> np.ndarray:
 
 
 def _map(smap: GenericMap, grid: SkyGrid, change: np.ndarray) -> GenericMap:
-    if kind_of(smap) is MapKind.DEVIATION:
-        raise ValueError("target is a shear or a radial deviation, which depends on the pointing; compute it again.")
+    if kind_of(smap) in (MapKind.DEVIATION, MapKind.SURFACE_ORIENTATION):
+        raise ValueError(
+            "target is a shear, a radial deviation or a surface angle, which depends on the pointing; compute it again."
+        )
     data = _turned(smap.data, change) if kind_of(smap) is MapKind.ORIENTATION else np.array(smap.data)
     return map_on(grid, smap, data, {}, keep_mask=True)
 

@@ -12,7 +12,8 @@ from sunkit_fibril._utils.angles import axial_direction
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.disk.surface import surface_steps
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril._world.maps import option_of, with_data
+from sunkit_fibril._world.maps import KIND_KEY, option_of, with_data
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.io.results import read_result, write_result
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class OrientationField(Result):
     --------
     >>> import sunkit_fibril as sf
     >>> field = sf.orientation_field(sf.data.simulate_fibrils(shape=(128, 128)).image)
-    >>> field.orientation.unit, field.frames
+    >>> field.orientation.unit, field.frame_count
     (Unit("deg"), 1)
     """
 
@@ -51,7 +52,7 @@ class OrientationField(Result):
         return SkyGrid.from_map(self.orientation)
 
     @property
-    def frames(self) -> int:
+    def frame_count(self) -> int:
         """The number of images that were used."""
         return int(option_of(self.orientation, "FRAMES"))
 
@@ -62,13 +63,14 @@ class OrientationField(Result):
         y, x = np.nonzero(np.isfinite(angles))
         steps = self.grid.pixel_steps(np.exp(1j * np.radians(angles[y, x])))
         angles[y, x] = axial_direction(*surface_steps(self.grid, x, y, *steps))
-        return with_data(self.orientation, angles % 180, {"BTYPE": "Surface orientation"})
+        cards = {"BTYPE": "Surface orientation", KIND_KEY: MapKind.SURFACE_ORIENTATION.name}
+        return with_data(self.orientation, angles % 180, cards)
 
     def _key_numbers(self) -> dict[str, Any]:
         errors = self.orientation_error.data[np.isfinite(self.orientation_error.data)]
         share = errors.size / max(np.isfinite(self.coherence.data).sum(), 1)
         median = {"Median error": f"{np.median(errors):.1f} deg"} if errors.size else {}
-        return self.grid.summary() | {"Frames": self.frames, "With a direction": f"{share:.0%}"} | median
+        return self.grid.summary() | {"Frames": self.frame_count, "With a direction": f"{share:.0%}"} | median
 
     def __repr__(self) -> str:
         return (

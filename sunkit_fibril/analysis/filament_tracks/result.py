@@ -31,7 +31,7 @@ class FilamentTracks(Result):
     --------
     >>> import astropy.units as u
     >>> import sunkit_fibril as sf
-    >>> disks = [sf.data.simulate_filaments(size=400, count=2 - day, time=day * u.day).image for day in (0, 1)]
+    >>> disks = [sf.data.simulate_filaments(size=400, count=2 - day, elapsed=day * u.day).image for day in (0, 1)]
     >>> parts = [disk.submap([110, 70] * u.pix, top_right=[215, 305] * u.pix) for disk in disks]
     >>> tracks = sf.analysis.track_filaments(map(sf.find_filaments, parts))
     >>> tracks[tracks.catalog["frames"] == 2]

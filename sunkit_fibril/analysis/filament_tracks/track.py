@@ -41,7 +41,7 @@ def track_filaments(
     --------
     >>> import astropy.units as u
     >>> import sunkit_fibril as sf
-    >>> disks = [sf.data.simulate_filaments(size=400, count=2 - day, time=day * u.day).image for day in (0, 1)]
+    >>> disks = [sf.data.simulate_filaments(size=400, count=2 - day, elapsed=day * u.day).image for day in (0, 1)]
     >>> parts = [disk.submap([110, 70] * u.pix, top_right=[215, 305] * u.pix) for disk in disks]
     >>> tracks = sf.analysis.track_filaments(map(sf.find_filaments, parts))
     >>> len(tracks), tracks.events["kind"].tolist()
@@ -101,7 +101,7 @@ def _events(sightings: QTable, absences: NDArray[np.intp], times: Time) -> QTabl
     both, places = np.concatenate([seen["time"], times[absent[chosen]]]), np.arange(len(seen))
     after, before = both[places + len(seen) * ~later], both[places + len(seen) * later]
     events.add_columns(
-        [np.where(later, "disappearance", "appearance"), after, before], [0, 0, 0], ["kind", "after", "before"]
+        [np.where(later, "disappearance", "appearance"), after, before], [3, 3, 3], ["kind", "after", "before"]
     )
     return events
 

@@ -42,7 +42,7 @@ class FilamentScene(NamedTuple):
 
 
 def simulate_filaments(
-    *, size: int = 1024, count: int = 8, sunspots: int = 2, time: u.Quantity = 0 * u.day, rng: Rng = 0
+    *, size: int = 1024, count: int = 8, sunspots: int = 2, elapsed: u.Quantity = 0 * u.day, rng: Rng = 0
 ) -> FilamentScene:
     """
     Simulate a GONG frame with sunspots, and with filaments whose barbs, threads and fibrils have a known hand.
@@ -54,7 +54,7 @@ def simulate_filaments(
     count, sunspots : int, optional
         The number of filaments, up to 12, and of sunspots, up to 4. The last four filaments start at or behind the
         east limb. A smaller number leaves out the last ones and keeps the rest as they are.
-    time : `~astropy.units.Quantity`, optional
+    elapsed : `~astropy.units.Quantity`, optional
         How long the Sun has turned since 2020 June 6, 18:00. The mottles are new at each time.
     rng : int or `numpy.random.Generator`, optional
         The random seed or generator.
@@ -72,7 +72,7 @@ def simulate_filaments(
     if size < 64 or not (0 <= count <= len(_FILAMENT_PLACES) and 0 <= sunspots <= len(_SUNSPOT_PLACES)):
         raise ValueError("size must be 64 or more, count from 0 to 12, and sunspots from 0 to 4.")
     check_image_size((size, size))
-    days, seed, cards = to_value(time, u.day, "time"), draw_seed(rng), gong_cards(size)
+    days, seed, cards = to_value(elapsed, u.day, "elapsed"), draw_seed(rng), gong_cards(size)
     grid = SkyGrid.from_header(cards | {"DATE-OBS": (Time(cards["DATE-OBS"]) + days * u.day).isot}, (size, size))
     y, x = (np.indices(grid.shape, np.float32) - (cards["CRPIX1"] - 1)) / cards["RADIUS"]
     mu, tip = np.sqrt(np.maximum(1 - x * x - y * y, 0)), grid.frame.observer.lat.rad
