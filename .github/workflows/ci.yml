@@ -19,8 +19,8 @@ env:
 
 jobs:
   tox:
-    name: ${{ matrix.toxenv }}
-    runs-on: ubuntu-latest
+    name: ${{ matrix.toxenv }} on ${{ matrix.os || 'ubuntu' }}
+    runs-on: ${{ matrix.os || 'ubuntu' }}-latest
     timeout-minutes: 30
     strategy:
       fail-fast: false
@@ -28,7 +28,10 @@ jobs:
         include:
           - { python: "3.11", toxenv: py311 }
           - { python: "3.13", toxenv: py313 }
+          - { python: "3.13", toxenv: py313, os: macos }
+          - { python: "3.13", toxenv: py313, os: windows }
           - { python: "3.11", toxenv: oldestdeps }
+          - { python: "3.11", toxenv: manual }
           - { python: "3.11", toxenv: codestyle }
           - { python: "3.13", toxenv: build_docs }
           - { python: "3.11", toxenv: install }

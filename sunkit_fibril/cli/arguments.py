@@ -226,7 +226,7 @@ def _add_polarity(add: Any) -> None:
 
 
 def _add_device(add: Any) -> None:
-    add("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps (default: the best present)")
+    add("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps (default: cuda if present, else cpu)")
 
 
 def _add_seed(add: Any) -> None:

@@ -70,7 +70,7 @@ def trace_fibrils(
     clean : bool, optional
         Remove fill values, padding, hot pixels, dead lines and stripes first. The result's ``cleaning`` counts them.
     device : str, optional
-        "cpu", "cuda" or "mps"; by default the best one present.
+        "cpu", "cuda" or "mps"; by default "cuda" if it is present, and otherwise "cpu".
     rng : int or `numpy.random.Generator`, optional
         The seed of the Monte Carlo samples.
 

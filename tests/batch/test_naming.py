@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,9 @@ def test_folders_are_searched_for_inputs_alone(tmp_path):
     ]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    (tmp_path / "day" / "loop").symlink_to(tmp_path)
+    # Windows lets only administrators make links.
+    if sys.platform != "win32":
+        (tmp_path / "day" / "loop").symlink_to(tmp_path)
     assert names(tmp_path, tmp_path) == ["a.fibrils.fits", "b.fibrils.fits", "day/c.fibrils.fits"]
 
 

@@ -33,10 +33,11 @@ def build_network(architecture: str, width: int | None = None, seed: int = 0) ->
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
-    """Return the device asked for, or else the best one present."""
+    """Return the device asked for, or else CUDA if it is present."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device is None:
-        return torch.device(next(kind for kind, available in present.items() if available))
+        # Apple's GPU is untested, and virtual Macs report one that they cannot use.
+        return torch.device("cuda" if present["cuda"] else "cpu")
     kind, _, index = str(device).partition(":")
     if not present.get(kind) or (index and not (index.isdigit() and int(index) < max(torch.cuda.device_count(), 1))):
         choices = [kind for kind, available in present.items() if available]

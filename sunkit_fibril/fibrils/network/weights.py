@@ -56,7 +56,8 @@ def read_model(path: str | os.PathLike[str] | None) -> StoredModel:
     try:
         with safetensors.safe_open(file, "pt") as opened:
             description = json.loads(opened.metadata()[_KEY])
-            tensors = {name: opened.get_tensor(name) for name in opened.offset_keys()}
+            # Without copies the file would stay mapped, and Windows could not replace a checkpoint.
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.offset_keys()}
         version, checksum = int(description["format"]), description["checksum"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{damaged} ({error}). {remedy}") from None

@@ -111,7 +111,7 @@ def train(
     bfloat16 : bool, optional
         Compute in 16 bits. That is about twice as fast on processors built for it, and far slower on others.
     device : str, optional
-        "cpu", "cuda" or "mps"; by default the best one present.
+        "cpu", "cuda" or "mps"; by default "cuda" if it is present, and otherwise "cpu".
     rng : int or `numpy.random.Generator`, optional
         The seed of the weights, patches and dropout.
     overwrite : bool, optional

@@ -73,6 +73,12 @@ def test_a_missing_or_newer_model_is_refused(tmp_path, monkeypatch):
         weights.read_model(tmp_path / "model")
 
 
+def test_the_gpu_of_a_mac_is_used_only_on_request(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
+    assert (choose_device(None), choose_device("mps").type) == (CPU, "mps")
+
+
 @pytest.mark.skipif(choose_device(None) == CPU, reason="needs a GPU")
 def test_a_gpu_finds_the_fibrils_that_the_cpu_does(scene):
     on_gpu, on_cpu = (sf.trace_fibrils(scene.image, device=device) for device in (None, "cpu"))

@@ -1,6 +1,7 @@
 """Whatever happens to a file, it opens or gives a one-line error that names it, in little memory."""
 
 import gzip
+import sys
 import tracemalloc
 
 import astropy.units as u
@@ -19,6 +20,8 @@ DATA = np.arange(3 * 6 * 8, dtype="<i2").reshape(3, 6, 8)
 @pytest.mark.filterwarnings("ignore::sunkit_fibril.SunkitFibrilWarning")
 @pytest.mark.parametrize("kind", ["FITS", "gzip", "tiled", "La Palma", "spectfile", "list", "FISS _c", "FISS _p"])
 def test_damaged_files(kind, tmp_path, cards, la_palma_file, idl_file, fiss_pair):
+    if kind == "La Palma" and sys.platform == "win32":
+        pytest.skip("Windows cannot rewrite a file that is mapped into memory")
     header = fits.Header(cards | {"CTYPE3": "WAVE", "CUNIT3": "nm", "CRVAL3": 656.2, "CDELT3": 0.05, "CRPIX3": 1})
     path = victim = tmp_path / "c.fits"
     options = {}

@@ -31,7 +31,7 @@ def test_the_real_pair_gives_the_expanded_file(real_data):
 def test_a_run_takes_the_pair_as_one_input(fiss_pair, tmp_path):
     assert str(sf.fit_files(tmp_path, tmp_path)) == "1 written, 0 already up to date, 0 failed"
     components = tmp_path / "FISS_1_B1_p.fts"
-    fits.writeto(components, 2 * fits.getdata(components), overwrite=True)
+    fits.writeto(components, 2 * fits.getdata(components, memmap=False), overwrite=True)
     assert list(sf.fit_files(tmp_path, tmp_path).set_aside) == [fiss_pair]
 
 

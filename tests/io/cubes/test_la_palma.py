@@ -1,3 +1,5 @@
+import sys
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -50,6 +52,7 @@ def test_the_command_finds_cubes_and_reads_a_spectfile(la_palma_file, idl_file, 
     assert sf.LineFit.read(tmp_path / "nb_im.lines.fits").rest_wavelength.value == pytest.approx(6563.2, abs=1e-3)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot rewrite a file that is mapped into memory")
 def test_what_is_wrong_is_named(la_palma_file, series):
     path = la_palma_file(series)
     for change, message in [
