@@ -1,5 +1,8 @@
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +11,9 @@ from hypothesis import HealthCheck, settings
 
 import sunkit_fibril as sf
 from sunkit_fibril.data.simulate.full_disk import gong_cards
+
+# The manual is a check of its own: pytest tests/manual.
+collect_ignore = ["manual"]
 
 settings.register_profile(
     "quick",
@@ -20,6 +26,21 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_data" in getattr(item, "fixturenames", ()):
+            item.add_marker("real_data")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Count the tests on real observations, in a line that .ci/run reads."""
+    passed, skipped = (
+        sum("real_data" in report.keywords for report in terminalreporter.stats.get(outcome, []))
+        for outcome in ("passed", "skipped")
+    )
+    terminalreporter.write_line(f"Tests on real observations: {passed} passed, {skipped} skipped")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real observations."""
@@ -27,6 +48,48 @@ def real_data():
     if not folder:
         pytest.skip("set SUNKIT_FIBRIL_DATA to the folder of real observations")
     return Path(folder)
+
+
+@pytest.fixture
+def archive(monkeypatch):
+    """A loopback server with the archives' layout, which is all that Fido can reach."""
+    from sunpy.net import Fido
+
+    clients = (sf.net.GONGHalphaClient, sf.net.KSOHalphaClient)
+    state = SimpleNamespace(files={}, links=[], broken={}, cut=set(), asked=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            state.asked.append(self.path)
+            names = [path.removeprefix(self.path) for path in state.files if path.startswith(self.path)]
+            listing = "".join(f'<a href="{name}">{name}</a>' for name in [*names, *state.links])
+            body = state.files.get(self.path, f"<html>{listing}<a>no target</a></html>".encode())
+            self.send_response(state.broken.get(self.path, 200 if names else 404))
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            body = self.do_HEAD()
+            self.wfile.write(body[: len(body) // 2] if self.path in state.cut else body)
+
+        def log_message(self, *args):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
+    thread.start()
+    for client in clients:
+        path = client.pattern.split("/", 3)[3]
+        monkeypatch.setattr(client, "pattern", f"http://127.0.0.1:{server.server_port}/{path}")
+    monkeypatch.setattr(Fido, "registry", {client: Fido.registry[client] for client in clients})
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("HTTP_PROXY", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    yield state
+    server.shutdown()
+    server.server_close()
+    thread.join()
 
 
 @pytest.fixture

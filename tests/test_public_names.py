@@ -3,7 +3,6 @@ import inspect
 import re
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -41,10 +40,3 @@ def test_subpackages_resolve_after_a_plain_import():
 
 def test_the_citation_file_has_this_version():
     assert f"\nversion: {sf.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
-
-
-def test_the_readme_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = re.search(r"code-block:: python\n\n((?: .*\n|\n)+)", (ROOT / "README.rst").read_text("utf-8"))[1]
-    exec(textwrap.dedent(code), {})
-    assert len(sf.FibrilTracing.read("fibrils.fits").catalog) > 0

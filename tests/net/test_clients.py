@@ -2,9 +2,7 @@ import asyncio
 import gc
 import threading
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.error import URLError
 
 import aioftp
@@ -30,45 +28,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:unclosed (event loop|<socket):Re
 def fetch():
     yield partial(Fido.fetch, progress=False)
     gc.collect()
-
-
-@pytest.fixture
-def archive(monkeypatch):
-    """A loopback server with the archives' layout, which is all that Fido can reach."""
-    state = SimpleNamespace(files={}, links=[], broken={}, cut=set(), asked=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            state.asked.append(self.path)
-            names = [path.removeprefix(self.path) for path in state.files if path.startswith(self.path)]
-            listing = "".join(f'<a href="{name}">{name}</a>' for name in [*names, *state.links])
-            body = state.files.get(self.path, f"<html>{listing}<a>no target</a></html>".encode())
-            self.send_response(state.broken.get(self.path, 200 if names else 404))
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            body = self.do_HEAD()
-            self.wfile.write(body[: len(body) // 2] if self.path in state.cut else body)
-
-        def log_message(self, *args):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
-    thread.start()
-    for client in OURS:
-        path = client.pattern.split("/", 3)[3]
-        monkeypatch.setattr(client, "pattern", f"http://127.0.0.1:{server.server_port}/{path}")
-    monkeypatch.setattr(Fido, "registry", {client: Fido.registry[client] for client in OURS})
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for name in ("HTTP_PROXY", "http_proxy"):
-        monkeypatch.delenv(name, raising=False)
-    yield state
-    server.shutdown()
-    server.server_close()
-    thread.join()
 
 
 def add_gong(archive, *stems, content=b"frame" * 100):
