@@ -113,18 +113,20 @@ def _close_ups() -> dict[str, list[Callable[[], np.ndarray]]]:
 def null_test() -> Table:
     rows = []
     for name, loaders in _close_ups().items():
-        taken = np.zeros(3, int)
+        taken = np.zeros(4, int)
         for index, load in enumerate(loaders):
             image = load()
             side = min(image.shape)
             y, x = np.random.default_rng(index).integers(side * 4 // 9 + 1, size=2)
-            round_field = image * (np.hypot(*(np.indices(image.shape) - side / 2)) < 0.45 * side)
-            views = image, image[y : y + side * 5 // 9, x : x + side * 5 // 9], round_field
+            radius = np.hypot(*(np.indices(image.shape) - side / 2)) / (0.45 * side)
+            round_field = image * (radius < 1)
+            vignetted = round_field * (1 - 0.6 * radius**2)
+            views = image, image[y : y + side * 5 // 9, x : x + side * 5 // 9], round_field, vignetted
             taken += [find_sun(view) is not None for view in views]
         rows.append([name, len(loaders), *taken.tolist()])
     return Table(
         "Close-ups that are taken for the whole Sun",
-        ["images", "number", "as they are", "a random crop", "behind a round field stop"],
+        ["images", "number", "as they are", "a random crop", "behind a round field stop", "and vignetted by 60%"],
         rows,
         "Every count should be 0. Some images of each row were in view while the test of the limb was designed.",
     )

@@ -19,12 +19,6 @@ class ScaleError(OptionNeededError):
     options: tuple[str, ...] = ("scale",)
 
 
-class UndatedDiskError(ScaleError):
-    """The limb would give the size of a pixel, but nothing says how far away the Sun was."""
-
-    options = ("date", "time_pattern", "scale")
-
-
 class WavelengthsError(OptionNeededError):
     """Nothing says what wavelength each plane of a cube has."""
 

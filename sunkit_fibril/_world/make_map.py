@@ -14,8 +14,8 @@ from sunkit_fibril._utils.validation import to_value
 from sunkit_fibril._world.headers import image_header
 from sunkit_fibril._world.headers.cards import Cards
 from sunkit_fibril._world.headers.dates import parse_date
-from sunkit_fibril._world.headers.no_wcs import parse_scale
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
+from sunkit_fibril._world.headers.observer import frame_cards, observer_cards
+from sunkit_fibril._world.headers.scale import parse_scale
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril._world.maps import as_float, build_map, in_memory
 
@@ -111,10 +111,6 @@ def _pointing(center: SkyCoord, *, dated: bool) -> Cards:
             "SkyCoord(100 * u.arcsec, -200 * u.arcsec, frame='helioprojective')."
         )
     cards = {"CRVAL1": center.Tx.arcsec, "CRVAL2": center.Ty.arcsec, "RSUN_REF": center.rsun.to_value(u.m)}
-    if center.obstime is not None:
-        cards["DATE-OBS"] = center.obstime.utc.isot
-    elif not dated:
+    if center.obstime is None and not dated:
         raise ValueError("center has no obstime, so the size and tilt of the Sun are unknown; give date= as well.")
-    if hasattr(place := center.observer, "lon"):
-        cards.update(zip(OBSERVER_KEYS, (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)), strict=True))
-    return cards
+    return cards | observer_cards(center.observer) | frame_cards(center)

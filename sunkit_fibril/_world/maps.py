@@ -25,10 +25,9 @@ from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world import regrid
 from sunkit_fibril._world.headers import axes, image_header, repair_header
 from sunkit_fibril._world.headers.cards import Cards, as_cards, drop, number
-from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE, reference_date
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SOLAR_RADIUS
+from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE, reference_date, with_true_date
+from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, SOLAR_RADIUS, observer_cards
 from sunkit_fibril._world.headers.orientation import ORIENTED_KEY, TIME_AXIS_KEY
-from sunkit_fibril._world.headers.sunpy_dates import with_true_date
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril._world.wcs import build_wcs
 
@@ -431,13 +430,11 @@ def _projection_keys(cards: Cards) -> list[str]:
 
 def _overrides(smap: GenericMap) -> Cards:
     """Return the cards on which one of sunpy's instrument classes knows better than the header."""
-    if type(smap) in (GenericMap, StandardMap) or (smap := with_true_date(smap)) is None:
+    if (smap := with_true_date(smap)) is None:
         return {}
     if isinstance(smap, GONGHalphaMap):
-        if not all(key in smap.meta for key in ("SITE-LON", "SITE-LAT", "DATE-OBS")):
-            return {}
-        place = smap.observer_coordinate
-        return dict(zip(OBSERVER_KEYS, (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)), strict=True))
+        has_site = all(key in smap.meta for key in ("SITE-LON", "SITE-LAT", "DATE-OBS"))
+        return observer_cards(smap.observer_coordinate if has_site else None)
     if not any(key in smap.meta for key in ("RSUN_REF", "RSUN_OBS", "SOLAR_R", "RADIUS")):
         # sunpy would log, at every call, that it takes the standard radius.
         smap = type(smap)(smap.data, MetaDict({**smap.meta, "RSUN_REF": SOLAR_RADIUS}))

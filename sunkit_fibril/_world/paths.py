@@ -9,9 +9,9 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril._world.headers.axes import in_other_frame
-from sunkit_fibril._world.headers.cards import as_cards, drop
-from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
+from sunkit_fibril._world.headers.cards import as_cards
+from sunkit_fibril._world.headers.dates import DATE_KEYS
+from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, frame_cards
 from sunkit_fibril._world.make_map import sky_cards
 
 # A path this many times longer than the image's diagonal was given in the wrong unit.
@@ -33,16 +33,10 @@ def grid_of_path(path: SkyCoord, like: SkyGrid, name: str) -> SkyGrid:
     dated = isinstance(frame, Helioprojective) and frame.obstime is not None
     if dated and not frame.obstime.isscalar:
         raise ValueError(f"{name} has a time for each point; give it one obstime.")
-    if not (dated and like.has_pointing) or frame.is_equivalent_frame(like.frame):
+    if not (dated and like.has_pointing) or frame.is_equivalent_frame(like.frame) or not (view := frame_cards(frame)):
         return like
-    if (date := frame.obstime.utc.isot) == PLACEHOLDER_DATE:
-        return like
-    cards = dict(like.cards)
-    drop(cards, [*DATE_KEYS, *OBSERVER_KEYS, "RSUN_OBS"])
-    cards["DATE-OBS"] = date
-    if hasattr(place := frame.observer, "lon"):
-        cards.update(zip(OBSERVER_KEYS, (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)), strict=True))
-    return SkyGrid.from_header(cards, like.shape)
+    cards = {key: value for key, value in like.cards.items() if key not in (*DATE_KEYS, *OBSERVER_KEYS, "RSUN_OBS")}
+    return SkyGrid.from_header(view | cards, like.shape)
 
 
 def grid_for_paths(smap: GenericMap, path: SkyCoord) -> SkyGrid:

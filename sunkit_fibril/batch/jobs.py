@@ -10,16 +10,13 @@ from typing import Any, Literal
 
 import sunkit_fibril as sf
 from sunkit_fibril._utils.errors import OptionNeededError
-from sunkit_fibril.batch.contents import TRACING_WRITERS
 from sunkit_fibril.batch.naming import Inputs, plan_frames, plan_results
-from sunkit_fibril.batch.report import BatchReport
+from sunkit_fibril.batch.report import BatchReport, check_table_path, write_hek, write_summary
 from sunkit_fibril.batch.schedulers import Workers, run_job
 from sunkit_fibril.batch.stamps import digest, file_digest
-from sunkit_fibril.batch.summary import check_hek_path, check_summary_path, write_hek, write_summary
 from sunkit_fibril.batch.task import Job
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
-from sunkit_fibril.io.dated_names import read_dated_map
-from sunkit_fibril.io.fits_files import existing_file
+from sunkit_fibril.io.files import existing_file
 from sunkit_fibril.io.sequences import read_frame
 from sunkit_fibril.io.suffixes import CUBE_SUFFIXES, IMAGE_SUFFIXES
 from sunkit_fibril.quality.result import REASONS_KEY
@@ -94,21 +91,16 @@ def trace_files(
     from sunkit_fibril.batch.shared_scale import share_scale
     from sunkit_fibril.fibrils.trace import natural_min_width
 
-    if contents not in TRACING_WRITERS or (plot and contents == "catalog"):
-        raise ValueError(f"contents is {contents!r}; choose one of {list(TRACING_WRITERS)}. A catalog has no plot.")
+    if contents not in ("all", "no-image", "catalog") or (plot and contents == "catalog"):
+        raise ValueError(f"contents is {contents!r}; choose 'all', 'no-image' or 'catalog', which has no plot.")
     product = "catalog" if contents == "catalog" else "fibrils"
     read, trace = _share_options(options, sf.read_map, sf.trace_fibrils)
     plan, read = _plan_images(inputs, output, product, read, time_pattern)
     trace, recipe = _with_located_model(trace)
     trace = share_scale(plan, read, trace, natural_min_width, overwrite)
-    uses_torch = recipe["method"] != "threshold"
-    options_digest, write = digest([read.keywords, recipe, contents]), TRACING_WRITERS[contents]
-    job = Job(product, read, trace, sf.FibrilTracing.read, options_digest, plot, overwrite, uses_torch, write)
-    table = None if summary is None else check_summary_path(summary, overwrite=overwrite)
-    report = _run(plan, job, scheduler, workers)
-    if table is not None:
-        write_summary(report.summary(), table)
-    return report
+    options_digest, uses_torch = digest([read.keywords, recipe, contents]), recipe["method"] != "threshold"
+    job = Job(product, read, trace, sf.FibrilTracing.read, options_digest, plot, overwrite, uses_torch, contents)
+    return _run(plan, job, scheduler, workers, summary)
 
 
 def filament_files(
@@ -154,17 +146,13 @@ def filament_files(
     read, find = _share_options(options, sf.read_map, sf.find_filaments)
     plan, read = _plan_images(inputs, output, "filaments", read, time_pattern)
     recipe = digest([read.keywords, find.keywords, file_digest(_SHIPPED_WEIGHTS / "filaments.safetensors")])
-    table = None if summary is None else check_summary_path(summary, overwrite=overwrite, counted="filaments")
-    hek_table = None if hek is None else check_hek_path(hek, overwrite=overwrite)
-    if table and hek_table and table.resolve() == hek_table.resolve():
+    table = None if hek is None else check_table_path(hek, "hek", overwrite=overwrite)
+    if table and summary is not None and table.resolve() == Path(summary).expanduser().resolve():
         raise ValueError(f"summary and hek are both {str(table)!r}; give each table a name of its own.")
-    report = _run(
-        plan, Job("filaments", read, find, sf.Filaments.read, recipe, plot, overwrite, True), scheduler, workers
-    )
-    if table is not None:
-        write_summary(report.summary(), table)
-    if hek_table is not None and report.results:
-        write_hek([sf.Filaments.read(path).hek_catalog() for path in report.results.values()], hek_table)
+    job = Job("filaments", read, find, sf.Filaments.read, recipe, plot, overwrite, True)
+    report = _run(plan, job, scheduler, workers, summary)
+    if table and report.results:
+        write_hek([sf.Filaments.read(path).hek_catalog() for path in report.results.values()], table)
     return report
 
 
@@ -216,9 +204,8 @@ def trace_scan_files(
     # Finding the zero needs no tracing.
     measure = partial(sf.measure_line, **{name: recipe[name] for name in ("window", "normalise_planes")})
     analyse, zeros = share_zero(list(plan), read, trace, measure)
-    job = Job(
-        "fibrils", read, analyse, sf.FibrilTracing.read, digest([read.keywords, recipe, zeros]), plot, overwrite, True
-    )
+    stamped = digest([read.keywords, recipe, zeros])
+    job = Job("fibrils", read, analyse, sf.FibrilTracing.read, stamped, plot, overwrite, True)
     return _run(plan, job, scheduler, workers)
 
 
@@ -279,8 +266,7 @@ def fit_files(
         "measures": (sf.measure_line, sf.LineMeasures),
         "cloud": (sf.fit_cloud, sf.CloudFit),
     }
-    product = "measures" if model_free else "cloud" if model == "cloud" else "lines"
-    function, result = kinds[product]
+    function, result = kinds[product := "measures" if model_free else "cloud" if model == "cloud" else "lines"]
     read, fit = _share_options(options | ({"model": model} if product == "lines" else {}), sf.read_cube, function)
     plan = _plan_scans(inputs, output, product, options)
     analyse, zeros = share_zero(list(plan), read, fit, fit)
@@ -406,16 +392,12 @@ def _plan_images(
             "stands in the file names instead, as in time_pattern='%Y%m%d%H%M%S'.",
             "time_pattern",
         )
-    if time_pattern is None:
-        return plan, partial(read_frame, **read.keywords)
-    if not re.search("%[Yy]", time_pattern):
+    if time_pattern is not None and not re.search("%[Yy]", time_pattern):
         raise ValueError(f"time_pattern is {time_pattern!r}, which has no year; it must give the whole date.")
-    return plan, partial(read_dated_map, time_pattern=time_pattern, **read.keywords)
+    return plan, partial(read_frame, time_pattern=time_pattern, **read.keywords)
 
 
-def _plan_scans(
-    inputs: Inputs, output: str | os.PathLike, product: str, options: Mapping[str, Any]
-) -> dict[Path, Path]:
+def _plan_scans(inputs: Inputs, output: str | os.PathLike, product: str, options: Mapping) -> dict[Path, Path]:
     return plan_results(inputs, output, product, CUBE_SUFFIXES, stacked=options.get("wavelength_card") is not None)
 
 
@@ -437,11 +419,12 @@ def _share_options(options: Mapping[str, Any], *functions: Callable[..., Any]) -
     return bound
 
 
-def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) -> BatchReport:
+def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers, summary: Any = None) -> BatchReport:
+    table = None if summary is None else check_table_path(summary, "summary", overwrite=job.overwrite)
     outcomes = run_job(plan, job, scheduler, workers)
     counted = {"fibrils": "fibrils", "catalog": "fibrils", "filaments": "filaments"}.get(job.product, "")
     refused = {source: cards for source in plan if (cards := outcomes[source].skipped)}
-    return BatchReport(
+    report = BatchReport(
         results={source: plan[source] for source in plan if not (outcomes[source].failure or source in refused)},
         kept=[source for source in plan if outcomes[source].kept],
         set_aside={source: earlier for source in plan if (earlier := outcomes[source].set_aside)},
@@ -451,3 +434,6 @@ def _run(plan: Mapping[Path, Path], job: Job, scheduler: Any, workers: Workers) 
         _frames={source: refused.get(source, {}) for source in plan} if counted else None,
         _counted=counted,
     )
+    if table:
+        write_summary(report.summary(), table)
+    return report

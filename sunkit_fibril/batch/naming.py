@@ -47,7 +47,13 @@ def plan_results(
     if not os.access(folder := next(path for path in (output, *output.parents) if path.is_dir()), os.W_OK):
         raise PermissionError(f"The folder {folder} cannot be written to. Give another output.")
     if output.name.lower().endswith(IMAGE_SUFFIXES) and not output.is_dir():
-        return {_only_source(names, output): output}
+        if len(names) > 1:
+            raise ValueError(f"The output {output} is one file, but there are {len(names)} inputs. Give a folder.")
+        if output.suffix.lower() not in FITS_SUFFIXES:
+            raise ValueError(f"The output {output} would be a plain FITS file, unlike its name. End the name in .fits.")
+        if output.resolve() == names[0].source.resolve():
+            raise ValueError(f"The output {output} is the input itself. Give another name.")
+        return {names[0].source: output}
     if output.exists() and not output.is_dir():
         raise NotADirectoryError(f"The output {output} is a file. Give a folder, or a name that ends in .fits.")
     _keep_apart(names)
@@ -93,23 +99,18 @@ def _find(inputs: Inputs, suffixes: tuple[str, ...], stacked: bool) -> list[_Nam
             found = sorted(folder for folder in {file.parent for file in found} if image_files(folder))
         if not found:
             kinds = ", ".join(suffix for suffix in suffixes if suffix.count(".") == 1)
-            raise FileNotFoundError(
-                f"The folder {path} holds no input ({kinds}). Name files of other kinds one by one."
-            )
+            raise FileNotFoundError(f"The folder {path} holds no input ({kinds}). Name other files one by one.")
         for source in found:
             names.setdefault(source, _Name(source, max(len(source.parts) - len(path.parts) - 1, 0)))
     if not names:
         raise ValueError("inputs is empty. Give at least one file or folder.")
-    observations = [name for source, name in names.items() if not _is_output(source)]
+    # The pictures of version 0.1.0 are known only by their names.
+    files = list(filter(os.path.isfile, names))
+    own = {file for file in files if is_result(file) or (file.suffix == ".png" and file.name.endswith(_OWN_SUFFIXES))}
+    observations = [name for source, name in names.items() if source not in own]
     if not observations:
         raise ValueError(f"Every input is a result of this program, as {next(iter(names))} is. Give the observations.")
     return observations
-
-
-def _is_output(path: Path) -> bool:
-    # The pictures of version 0.1.0 are known only by their names.
-    named_so = path.suffix == ".png" and path.name.endswith(_OWN_SUFFIXES)
-    return os.path.isfile(path) and (named_so or is_result(path))  # noqa: PTH113
 
 
 def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:
@@ -123,16 +124,6 @@ def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:
                 yield from _search(path, suffixes)
         elif name.endswith(suffixes) and not name.endswith(_OWN_SUFFIXES) and not is_companion(path):
             yield path
-
-
-def _only_source(names: list[_Name], output: Path) -> Path:
-    if len(names) > 1:
-        raise ValueError(f"The output {output} is one file, but there are {len(names)} inputs. Give a folder.")
-    if output.suffix.lower() not in FITS_SUFFIXES:
-        raise ValueError(f"The output {output} would be a plain FITS file, unlike its name. End the name in .fits.")
-    if output.resolve() == names[0].source.resolve():
-        raise ValueError(f"The output {output} is the input itself. Give another name.")
-    return names[0].source
 
 
 def _keep_apart(names: list[_Name]) -> None:

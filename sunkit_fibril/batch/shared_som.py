@@ -1,6 +1,7 @@
 """Train the one SOM that classifies every scan of a run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,45 +13,28 @@ from sunkit_fibril.spectra.som.segmentation import SpectralSOM
 
 _MOST_TRAINING_SCANS = 8
 
-Reader = Callable[[Path], Any]
 
-
-def train_shared_som(sources: Sequence[Path], read: Reader, options: Mapping[str, Any]) -> SpectralSOM:
-    """Train on scans spread through the run. Bad ones are passed over here, and reported when they are classified."""
-    chosen = sources if len(sources) == 1 else _largest_alike(_spread(sources, read))
-    return SpectralSOM(**options).fit(map(read, chosen))
-
-
-def _spread(sources: Sequence[Path], read: Reader) -> dict[Path, Channels]:
-    """Return the first usable scan of each stretch of the run."""
-    usable: dict[Path, Channels] = {}
-    earliest: tuple[Path, Exception] | None = None
-    for stretch in np.array_split(range(len(sources)), _MOST_TRAINING_SCANS):
-        for source in (sources[index] for index in stretch):
+def train_shared_som(sources: Sequence[Path], read: Callable[[Path], Any], options: Mapping[str, Any]) -> SpectralSOM:
+    """Train on the first usable scan of each stretch of the run. Bad ones are reported when they are classified."""
+    if len(sources) == 1:
+        return SpectralSOM(**options).fit(map(read, sources))
+    groups: list[tuple[Channels, list[Path]]] = []
+    errors: list[Exception] = []
+    for stretch in np.array_split(np.array(sources), _MOST_TRAINING_SCANS):
+        for source in stretch:
             try:
-                scan = open_scan(read(source))
-                scan.sample(100)
+                (scan := open_scan(read(source))).sample(100)
             except Exception as error:
-                earliest = earliest or (source, error)
-            else:
-                usable[source] = scan.channels
-                break
-    if earliest and not usable:
-        first, cause = earliest
-        message = f"None of the {len(sources)} inputs can train a SOM. The first is {first}: {describe(cause)}"
-        raise ValueError(message) from cause
-    return usable
-
-
-def _largest_alike(channels: Mapping[Path, Channels]) -> list[Path]:
-    """Return the largest group of scans that share their wavelengths."""
-    groups = ([source for source in channels if _alike(first, channels[source])] for first in channels.values())
-    return max(groups, key=len)
-
-
-def _alike(first: Channels, second: Channels) -> bool:
-    try:
-        first.check_same(second)
-    except ValueError:
-        return False
-    return True
+                errors = errors or [error]
+                continue
+            groups.append((scan.channels, []))
+            for channels, members in groups:
+                with suppress(ValueError):
+                    channels.check_same(scan.channels)
+                    members.append(source)
+            break
+    if not groups:
+        message = f"None of the {len(sources)} inputs can train a SOM. The first is {sources[0]}: {describe(errors[0])}"
+        raise ValueError(message) from errors[0]
+    # The largest group of scans that share their wavelengths.
+    return SpectralSOM(**options).fit(map(read, max((members for _, members in groups), key=len)))

@@ -5,9 +5,9 @@ import os
 import pickle
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 import numpy as np
@@ -16,14 +16,13 @@ from astropy.io import fits
 from astropy.units import Quantity
 
 from sunkit_fibril.io.cubes.read import files_read
-from sunkit_fibril.io.fits_files import open_fits, reading
+from sunkit_fibril.io.fits_files import open_fits
 from sunkit_fibril.io.sequences import split_frame_name
 
 _EXTENSION = "BATCH"
 
 
-@dataclass(frozen=True)
-class Stamp:
+class Stamp(NamedTuple):
     """An input's path, and a digest of its bytes, the options, the model and the version of the method."""
 
     source: Path
@@ -61,7 +60,7 @@ def is_untouched(result: Path, stamp: Stamp) -> bool:
 def read_stamp(result: Path) -> Stamp | None:
     """Return a file's stamp, or None if it is anything but a whole result of a batch run."""
     try:
-        with open_fits(result) as hdus, reading(result):
+        with open_fits(result) as hdus:
             header = hdus[_EXTENSION].header
             return Stamp(Path(os.fsdecode(unquote_to_bytes(header["SOURCE"]))), header["DIGEST"])
     except OSError:

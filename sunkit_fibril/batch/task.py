@@ -14,17 +14,12 @@ from sunkit_fibril.batch.naming import picture_path
 from sunkit_fibril.batch.products import METHOD_VERSIONS
 from sunkit_fibril.batch.stamps import Stamp, append_stamp, is_untouched, make_stamp, read_stamp
 from sunkit_fibril.io.atomic import atomic_write, locked
-from sunkit_fibril.io.results import is_damaged_result
+from sunkit_fibril.io.results import is_damaged_result, write_result
 from sunkit_fibril.io.sequences import split_frame_name
 from sunkit_fibril.visualization._saving import render_plot
 
 # The most bytes that a file's name can have on the common file systems, less room for an ending such as ".old99".
 _LONGEST_NAME = 255 - 6
-
-
-def write_whole(result: Any, path: Path) -> None:
-    """Store all of a result."""
-    result.write(path)
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,8 @@ class Job:
     plot: bool
     overwrite: bool
     uses_torch: bool = False
-    write: Callable[[Any, Path], None] = write_whole
+    #: As in `trace_files`.
+    contents: str = "all"
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def _process(source: Path, target: Path, job: Job) -> Outcome:
     earlier = None
     # Under a name that ends in .gz the result would be compressed, and could not take the stamp.
     with ExitStack() as until_replaced, atomic_write(target, overwrite=True, keep_suffix=False) as draft:
-        job.write(result, draft)
+        _write(result, draft, job.contents)
         append_stamp(draft, stamp)
         until_replaced.enter_context(locked(target))
         # The old picture goes first, so that it can never stand beside the new result.
@@ -107,6 +103,14 @@ def _process(source: Path, target: Path, job: Job) -> Outcome:
     if job.plot:
         _save_picture(result, picture, target, stamp)
     return Outcome(set_aside=earlier)
+
+
+def _write(result: Any, path: Path, contents: str) -> None:
+    if contents == "catalog":
+        header = {"mask": {key.upper(): value for key, value in result.mask.meta.items()}}
+        write_result(path, kind="FibrilCatalog", version=1, tables={"catalog": result.catalog}, attributes=header)
+    else:
+        result.write(path, **{"keep_image": False} if contents == "no-image" else {})
 
 
 def _withdraw(target: Path, picture: Path, stamp: Stamp) -> Path | None:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
             if verb in _BATCHES:
                 return _run_batch(getattr(sf, _BATCHES[verb]), **options)
-            others: dict[str, Callable[..., int]] = {"demo": _demo, "track": _track, "train": _train}
-            return others[verb](**options)
+            if verb == "train":
+                _train(**options)
+            else:
+                # The other verbs have a module each, which is imported late, since that takes seconds.
+                for line in import_module(f"sunkit_fibril.cli.{verb}").run(**options):
+                    print(line, flush=True)
+            return 0
     except (ValueError, TypeError, OSError, MemoryError, FloatingPointError) as error:
         _complain(describe(error), remedies(error))
         return 1
@@ -45,26 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def _demo(output: Path = Path()) -> int:
-    from sunkit_fibril.cli.demo import run_demo
-
-    for line in run_demo(output):
-        print(line, flush=True)
-    return 0
-
-
-def _track(**options: Any) -> int:
-    from sunkit_fibril.cli.track import run_track
-
-    print(run_track(**options), flush=True)
-    return 0
-
-
-def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> int:
-    images, labels = sf.read_training_folder(folder, scale=scale)
-    sf.train(images, labels, output=output, **options).history.pprint_all()
+def _train(folder: Path, output: Path, scale: Any = None, **options: Any) -> None:
+    sf.train(*sf.read_training_folder(folder, scale=scale), output=output, **options).history.pprint_all()
     print(f"Wrote {output}. Use it with: sunkit-fibril trace --model {output} IMAGE")
-    return 0
 
 
 def _run_batch(run: Callable[..., Any], workers: int | str = "auto", **options: Any) -> int:

@@ -12,14 +12,14 @@ from sunkit_fibril.io.atomic import atomic_write
 from sunkit_fibril.visualization._saving import render_plot
 
 
-def run_demo(folder: Path) -> Iterator[str]:
-    """Write the results and pictures into ``folder``, and yield lines that tell what is being done."""
-    folder.mkdir(parents=True, exist_ok=True)
+def run(output: Path = Path()) -> Iterator[str]:
+    """Write the results and pictures into ``output``, and yield lines that tell what is being done."""
+    output.mkdir(parents=True, exist_ok=True)
     names = itertools.chain(["demo"], (f"demo_{number}" for number in itertools.count(2)))
-    stem = next(name for name in names if not any(folder.glob(f"{name}.*.*")))
+    stem = next(name for name in names if not any(output.glob(f"{name}.*.*")))
 
     def save(result: Any, product: str) -> str:
-        path, picture = (folder / f"{stem}.{product}.{suffix}" for suffix in ("fits", "png"))
+        path, picture = (output / f"{stem}.{product}.{suffix}" for suffix in ("fits", "png"))
         result.write(path)
         with atomic_write(picture, overwrite=False) as draft:
             draft.write_bytes(render_plot(result))

@@ -1,5 +1,6 @@
 """The ``track`` verb: a folder of images or tracings to one file of tracks."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,15 @@ from sunkit_fibril.visualization.movie import animate_tracks
 _READING = ("time_pattern", "cadence", "scale", "hdu", "plane")
 
 
-def run_track(
+def run(
     inputs: list[Path],
     output: Path = Path("tracks.fits"),
     plot: bool = False,
     movie: Path | None = None,
     overwrite: bool = False,
     **options: Any,
-) -> str:
-    """Track the frames and write the files, whose names are checked before the work starts. Returns a summary."""
+) -> Iterator[str]:
+    """Track the frames and write the files, whose names are checked before the work starts. Yields a summary."""
     output = output / "tracks.fits" if output.is_dir() else output
     if output.suffix.lower() != ".fits":
         raise ValueError(f"The output {output} is neither a folder that exists nor a name that ends in .fits.")
@@ -47,4 +48,5 @@ def run_track(
     lifetimes = estimate_lifetimes(tracks)
     low, high = lifetimes.interval.value
     median = f"The median lifetime is {lifetimes.median:.0f}, with a 95% interval from {low:.0f} to {high:.0f} s."
-    return f"{len(tracks)} tracks in {len(series)} frames: {', '.join(map(str, files))}\n{lifetimes.problem or median}"
+    yield f"{len(tracks)} tracks in {len(series)} frames: {', '.join(map(str, files))}"
+    yield lifetimes.problem or median

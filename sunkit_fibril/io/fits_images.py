@@ -11,28 +11,33 @@ from numpy.typing import NDArray
 
 from sunkit_fibril._utils.limits import check_cube_size, check_image_size
 from sunkit_fibril._world.cube.header_axes import cube_header, is_time, sky_numbers
-from sunkit_fibril._world.cube.lookup_tables import is_tabulated, load_tables, table_wcs
+from sunkit_fibril._world.cube.lookup_tables import is_tabulated, table_wcs
 from sunkit_fibril._world.cube.plane_headers import plane_header
 from sunkit_fibril._world.headers import dates
 from sunkit_fibril._world.headers.cards import Cards, drop, text
 from sunkit_fibril._world.headers.instruments import iris
 from sunkit_fibril._world.maps import disown
 from sunkit_fibril.io.cubes.arrays import stored_array
-from sunkit_fibril.io.fits_files import check_whole, header_dict, image_shape, is_zipped, naming, open_fits, reading
+from sunkit_fibril.io.files import reading
+from sunkit_fibril.io.fits_files import (
+    check_whole,
+    header_dict,
+    image_shape,
+    is_zipped,
+    open_fits,
+    physical_values,
+    whole_header,
+)
 from sunkit_fibril.io.layers import Index, Layers
-from sunkit_fibril.io.scaling import physical_values
 
 
-def read_fits_image(file: Path, hdu: int | str | None) -> tuple[NDArray[Any], Cards] | None:
+def read_fits_image(file: Path, hdu: int | str | None) -> Any:
     """Return an image and its header, or `None` if the extension holds several."""
-    with open_fits(file, scaled=False) as hdus:
-        image = _find_image(hdus, hdu, file)
-        if _long_axes(image) > 2:
+    with open_fits(file, as_stored=True) as hdus, np.errstate(all="ignore"):
+        if _long_axes(image := _find_image(hdus, hdu, file)) > 2:
             return None
         check_whole(file, image)
-        with reading(file), np.errstate(all="ignore"):
-            header = _header(hdus, image)
-            return physical_values(image.data.squeeze(), header), header
+        return physical_values(image.data.squeeze(), header := whole_header(hdus, image)), header
 
 
 def fits_layers(file: Path, hdu: int | str | None, start: str | None) -> Layers | None:
@@ -42,19 +47,14 @@ def fits_layers(file: Path, hdu: int | str | None, start: str | None) -> Layers 
         if _long_axes(image) == 2:
             return None
         check_cube_size(sorted(image.shape)[-3:])
-        with reading(file):
-            stated = _header(hdus, image)
+        stated = whole_header(hdus, image)
         if start is not None:
             dates.replace_date(stated, start)
             drop(stated, ["DATEREF", "MJDREF", "MJDREFI", "MJDREFF"])
-        with naming(file):
-            cards = cube_header(stated)
-            with reading(file):
-                tables = load_tables(cards, hdus)
-                jaws = iris.matches(cards) and len(hdus) > 1 and bool(image_shape(hdus[1]))
-                auxiliary = (header_dict(hdus[1].header), hdus[1].data) if jaws else None
-            own = None if auxiliary is None else iris.frame_cards(cards, *auxiliary)
-            table = table_wcs(cards, tables) if any(is_tabulated(cards, axis) for axis in range(1, 6)) else None
+        cards, own = cube_header(stated), None
+        if iris.matches(cards) and len(hdus) > 1 and image_shape(hdus[1]):
+            own = iris.frame_cards(cards, header_dict(hdus[1].header), hdus[1].data)
+        table = table_wcs(cards, hdus) if any(is_tabulated(cards, axis) for axis in range(1, 6)) else None
         array = stored_array(file, hdus, hdus.index(image))
     if len(sky := sky_numbers(cards, None)) < 2:
         raise ValueError(f"{str(file)!r} holds spectra along a slit, not images. Open it with read_cube.")
@@ -69,7 +69,7 @@ def fits_layers(file: Path, hdu: int | str | None, start: str | None) -> Layers 
     def read(index: Index) -> tuple[NDArray[Any], Cards]:
         pixels = dict(zip(numbers, index, strict=True))
         data = source()[tuple(slice(None) if axis in sky else pixels.get(axis, 0) for axis in range(array.ndim, 0, -1))]
-        with naming(file):
+        with reading(file):
             header = plane_header(cards, table, pixels, scale)
         if own is not None:
             dates.replace_date(header, own[index[0]]["DATE-OBS"])
@@ -81,24 +81,12 @@ def fits_layers(file: Path, hdu: int | str | None, start: str | None) -> Layers 
 
 def dated_extensions(file: Path) -> Layers | None:
     """Return the images of a file that keeps each frame in an extension with its own date, or else `None`."""
-    with open_fits(file) as hdus, reading(file):
-        images = {index: each for index, each in enumerate(hdus) if _long_axes(each) == 2}
-        days = {
-            index: text(header_dict(each.header), "DATE-OBS", "DATE_OBS", "TIME-OBS") for index, each in images.items()
-        }
-    frames = [index for index, day in days.items() if day]
-    if not 1 < len(frames) == len({days[index] for index in frames}):
+    with open_fits(file) as hdus:
+        headers = {index: header_dict(each.header) for index, each in enumerate(hdus) if _long_axes(each) == 2}
+    days = {index: day for index, cards in headers.items() if (day := text(cards, "DATE-OBS", "DATE_OBS", "TIME-OBS"))}
+    if not 1 < len(days) == len(set(days.values())):
         return None
-    return Layers(file, (len(frames),), lambda index: read_fits_image(file, frames[index[0]]), 0)  # type: ignore[arg-type, return-value]
-
-
-def _header(hdus: fits.HDUList, image: Any) -> Cards:
-    header = header_dict(image.header)
-    if image is hdus[0] or image_shape(hdus[0]):
-        return header
-    # Archives often keep the date and the instrument in an empty primary header.
-    shared = header_dict(hdus[0].header)
-    return shared | header | {"KEYCOMMENTS": shared["KEYCOMMENTS"] | header["KEYCOMMENTS"]}
+    return Layers(file, (len(days),), lambda index: read_fits_image(file, list(days)[index[0]]), 0)
 
 
 def _long_axes(hdu: Any) -> int:
@@ -111,8 +99,7 @@ def _find_image(hdus: fits.HDUList, hdu: int | str | None, file: Path) -> Any:
         candidates = hdus if hdu is None else [hdus[hdu]]
     except (KeyError, IndexError):
         raise ValueError(f"hdu={hdu!r} is not in {str(file)!r}, which has {[each.name for each in hdus]}.") from None
-    with reading(file):
-        image = next((each for each in candidates if _long_axes(each) >= 2), None)
+    image = next((each for each in candidates if _long_axes(each) >= 2), None)
     if image is None:
         raise OSError(f"{str(file)!r} holds no image, or is truncated before it; check the file, or download it again.")
     check_image_size(sorted(image.shape)[-2:])

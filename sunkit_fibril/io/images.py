@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,20 @@ from numpy.typing import NDArray
 from sunpy.map import GenericMap
 from sunpy.map.mapbase import MapMetaValidationError
 
-from sunkit_fibril._utils.errors import UndatedDiskError
 from sunkit_fibril._world.disk.whole_disk import header_with_limb
 from sunkit_fibril._world.headers import axes, dates
 from sunkit_fibril._world.headers.cards import Cards, as_cards, card_value, drop
+from sunkit_fibril._world.headers.dates import with_true_date
 from sunkit_fibril._world.headers.instruments import gong
-from sunkit_fibril._world.headers.no_wcs import parse_scale
-from sunkit_fibril._world.headers.sunpy_dates import with_true_date
+from sunkit_fibril._world.headers.scale import parse_scale
 from sunkit_fibril._world.headers.units import repair_wavelength
 from sunkit_fibril._world.maps import STORAGE_KEYS, build_map, disown, sunpy_source
 from sunkit_fibril.io.cubes import fiss, la_palma
-from sunkit_fibril.io.fits_files import existing_file, naming, needs_scale
+from sunkit_fibril.io.files import existing_file, file_format, reading
 from sunkit_fibril.io.fits_images import fits_layers, read_fits_image
 from sunkit_fibril.io.layers import Layers, Plane
-from sunkit_fibril.io.pictures import is_picture, picture_layers
+from sunkit_fibril.io.pictures import picture_layers
+from sunkit_fibril.io.pictures.pillow import PICTURE_FORMATS
 
 
 def read_map(
@@ -92,13 +93,14 @@ def read_image(file: Path, hdu: int | str | None, plane: Plane = None, date: Any
 def open_layers(file: Path, hdu: int | str | None, start: Any = None) -> Layers:
     """Return the images of a file in any format. ``start`` replaces the time of the first one."""
     if special := _special_layers(file):
-        return special(file)
+        with reading(file):
+            return special(file)
     layers = fits_layers(file, hdu, None if start is None else dates.parse_date(start))
     return layers or Layers(file, (), lambda _: read_image(file, hdu))
 
 
 def _special_layers(file: Path) -> Callable[[Path], Layers] | None:
-    if is_picture(file):
+    if file_format(file) in PICTURE_FORMATS:
         return picture_layers
     return la_palma.la_palma_layers if la_palma.matches(file) else fiss.fiss_layers if fiss.matches(file) else None
 
@@ -109,26 +111,17 @@ def map_of_image(data: NDArray[Any], header: Cards, file: Path, *, scale: u.Quan
     if date is not None:
         dates.replace_date(header, dates.parse_date(date))
     cards = as_cards(header)
-    if steps is None and not gong.matches(cards) and (sunpy_source(cards) or axes.in_other_frame(cards)):
-        # sunpy knows these better. They serve as they are, or as something to align with.
-        drop(header, STORAGE_KEYS)
-        repair_wavelength(header)
-        try:
-            smap = sunpy.map.Map(data, header)
-        except MapMetaValidationError:
-            raise needs_scale(file, "CUNIT1 and CUNIT2 are not angles.") from None
-        with naming(file):
-            if (smap := with_true_date(smap)) is not None:
-                return smap
-            if axes.in_other_frame(cards):
-                raise ValueError("It has no date, which its coordinates need. Give it with date=.")
-    try:
+    with reading(file):
+        known = sunpy_source(cards) and not gong.matches(cards) and ("CRVAL1" in cards or "XCEN" not in cards)
+        if steps is None and (known or axes.in_other_frame(cards)):
+            # sunpy knows these better, unless they lack a card. They serve as they are, or as something to align with.
+            drop(header, STORAGE_KEYS)
+            repair_wavelength(header)
+            with suppress(KeyError, MapMetaValidationError):
+                if (smap := with_true_date(sunpy.map.Map(data, header))) is not None:
+                    return smap
+                if axes.in_other_frame(cards):
+                    raise ValueError("It has no date, which its coordinates need. Give it with date=.")
         cards = header_with_limb(cards, data, steps, repr(str(file)))
-    except UndatedDiskError:
-        raise
-    except axes.ScaleError as error:
-        raise needs_scale(file, str(error)) from None
-    except ValueError as error:
-        raise type(error)(f"{str(file)!r}: {error}") from None
     cards = {key: card_value(value) for key, value in disown(cards).items() if len(key) <= 8}
     return build_map(data, cards | {key: header[key] for key in ("COMMENT", "HISTORY", "KEYCOMMENTS") if key in header})

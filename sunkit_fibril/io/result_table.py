@@ -14,7 +14,7 @@ from astropy.table import QTable, Table
 from sunpy.coordinates import Helioprojective
 
 from sunkit_fibril._utils.warnings import ignoring
-from sunkit_fibril._world.headers.dates import PLACEHOLDER_DATE
+from sunkit_fibril._world.headers.observer import frame_cards
 from sunkit_fibril._world.headers.units import unit_string
 from sunkit_fibril.io.atomic import atomic_write
 
@@ -157,14 +157,3 @@ class ResultTable(QTable):
             table["value"].unit = u.UnrecognizedUnit(unit_string(table["value"].unit))
         with ignoring(u.UnitsWarning):
             table.write(output, *args, **kwargs)
-
-
-def frame_cards(frame: Helioprojective) -> dict[str, Any]:
-    """Return the date and the observer of positions, as FITS cards."""
-    if frame.obstime is None or frame.obstime.utc.isot == PLACEHOLDER_DATE:
-        return {}
-    cards = {"DATE-OBS": str(frame.obstime.utc.isot), "RSUN_REF": float(frame.rsun.to_value(u.m))}
-    if hasattr(place := frame.observer, "lon"):
-        cards |= {"HGLN_OBS": float(place.lon.deg), "HGLT_OBS": float(place.lat.deg)}
-        cards["DSUN_OBS"] = float(place.radius.to_value(u.m))
-    return cards

@@ -6,10 +6,9 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy.io import fits
@@ -21,11 +20,10 @@ from sunkit_fibril import __version__
 from sunkit_fibril._utils.limits import check_image_size
 from sunkit_fibril._utils.warnings import FILTERS_LOCK
 from sunkit_fibril._world.headers.cards import Cards, as_cards
-from sunkit_fibril._world.maps import build_map, disown, standard_cards
 from sunkit_fibril.io.atomic import atomic_write
-from sunkit_fibril.io.fits_files import damaged, existing_file, first_block, open_fits, reading
-from sunkit_fibril.io.image_hdus import image_hdu
-from sunkit_fibril.io.styles import decode_style, encode_style
+from sunkit_fibril.io.files import existing_file, first_block
+from sunkit_fibril.io.fits_files import open_fits
+from sunkit_fibril.io.image_hdus import decode_map, encode_map
 from sunkit_fibril.io.tables import decode_table, encode_table
 
 # The quick-look pictures of results carry this text.
@@ -38,8 +36,7 @@ _AS_STORED = {"disable_image_compression": True, "do_not_scale_image_data": True
 _GZIP_TIME = slice(4, 8)
 
 
-@dataclass(frozen=True)
-class StoredResult:
+class StoredResult(NamedTuple):
     """The content of a result file, under the names it was written with."""
 
     maps: dict[str, GenericMap]
@@ -63,73 +60,52 @@ def write_result(
     names = [name.upper() for name in (*maps, *tables, *arrays, _MANIFEST)]
     if len(set(names)) < len(names):
         raise ValueError(f"The names of a result's parts must differ, but are {names}.")
-    with atomic_write(path, overwrite=overwrite) as temporary:
-        manifest: dict[str, Any] = {"maps": {}, "tables": {}, "arrays": {}, "attributes": dict(attributes)}
-        primary = fits.PrimaryHDU()
-        primary.header.update(CREATOR=f"sunkit_fibril {__version__}", SFKIND=kind, SFFORMAT=version)
-        hdus = fits.HDUList([primary])
-
-        def add(hdu: Any, name: str) -> None:
-            hdu.name = name.upper()
-            hdus.append(hdu)
-
-        for name, smap in maps.items():
-            standard = build_map(np.asarray(smap.data), disown(standard_cards(smap, name)))
-            add(image_hdu(standard.data, as_cards(standard.meta)), name)
-            manifest["maps"][name] = {"style": encode_style(smap.plot_settings), "masked": smap.mask is not None}
-            if smap.mask is not None:
-                add(fits.ImageHDU(np.packbits(np.broadcast_to(smap.mask, smap.data.shape))), f"{name}_masked")
+    manifest: dict[str, Any] = {"maps": {}, "tables": {}, "arrays": {}, "attributes": dict(attributes)}
+    hdus = fits.HDUList([fits.PrimaryHDU()])
+    hdus[0].header.update(CREATOR=f"sunkit_fibril {__version__}", SFKIND=kind, SFFORMAT=version)
+    for name, smap in maps.items():
+        images, manifest["maps"][name] = encode_map(smap, name)
+        hdus.extend(images)
+    with FILTERS_LOCK:
         for name, table in tables.items():
-            with FILTERS_LOCK:
-                hdu, manifest["tables"][name] = encode_table(table)
-            add(hdu, name)
+            hdu, manifest["tables"][name] = encode_table(table, name)
+            hdus.append(hdu)
         for name, array in arrays.items():
             # As an image without coordinates, an array would stop sunpy from opening the file.
             rows = np.atleast_1d(array)
             # Astropy writes long rows element by element.
             rows = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1]) if rows.ndim > 2 else rows
-            with FILTERS_LOCK:
-                hdu, description = encode_table(QTable({"value": rows}))
+            hdu, description = encode_table(QTable({"value": rows}), name)
             manifest["arrays"][name] = description | {"shape": np.shape(array)}
-            add(hdu, name)
-        # Last, so that a file which has its manifest has everything.
-        add(fits.ImageHDU(np.frombuffer(json.dumps(manifest, default=_plain).encode(), np.uint8)), _MANIFEST)
-        _write_with_checksums(hdus, temporary)
+            hdus.append(hdu)
+    # Last, so that a file which has its manifest has everything.
+    hdus.append(fits.ImageHDU(np.frombuffer(json.dumps(manifest, default=_plain).encode(), np.uint8), name=_MANIFEST))
+    with atomic_write(path, overwrite=overwrite) as draft:
+        _write_with_checksums(hdus, draft)
 
 
 def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> StoredResult:
     """Read a file of this ``kind``, written in this ``version`` of its format or an earlier one."""
-    file = existing_file(path)
-    with open_fits(file) as hdus:
-        with reading(file):
-            primary = as_cards(hdus[0].header)
-        _check_kind(primary, file, kind, version)
+    with open_fits(file := existing_file(path)) as hdus:
+        _check_kind(as_cards(hdus[0].header), kind, version)
         _verify_checksums(file)
-        manifest = _read_manifest(hdus, file)
-        with reading(file):
-            maps = {name: _read_image(hdus, name, entry) for name, entry in manifest["maps"].items()}
-        with reading(file), FILTERS_LOCK:
+        manifest, arrays = _read_manifest(hdus), {}
+        maps = {name: decode_map(hdus, name, entry) for name, entry in manifest["maps"].items()}
+        with FILTERS_LOCK:
             tables = {name: decode_table(hdus[name], entry) for name, entry in manifest["tables"].items()}
-            arrays = {}
             for name, entry in manifest["arrays"].items():
                 column = decode_table(hdus[name], entry)["value"]
                 arrays[name] = (np.asarray(column) if column.unit is None else column).reshape(entry["shape"])
-            return StoredResult(maps, tables, arrays, manifest["attributes"])
+        return StoredResult(maps, tables, arrays, manifest["attributes"])
 
 
-def peek_header(path: Path, name: str) -> Cards:
-    """Return the header of one Map of a result, without reading any pixels or checksums."""
-    with open_fits(path) as hdus:
+def peek_result(path: Path) -> tuple[Cards, QTable]:
+    """Return the header of a result's mask, and its catalog, without reading any pixels or checksums."""
+    with open_fits(path) as hdus, FILTERS_LOCK:
+        manifest = _read_manifest(hdus)
         # A file that holds no Maps keeps the header among its attributes.
-        return as_cards(hdus[name].header) if name in hdus else _read_manifest(hdus, path)["attributes"][name]
-
-
-def peek_table(path: Path, name: str) -> QTable:
-    """Return one table of a result, without reading any pixels or checksums."""
-    with open_fits(path) as hdus:
-        manifest = _read_manifest(hdus, path)
-        with reading(path), FILTERS_LOCK:
-            return decode_table(hdus[name], manifest["tables"][name])
+        cards = as_cards(hdus["mask"].header) if "mask" in hdus else manifest["attributes"]["mask"]
+        return cards, decode_table(hdus["catalog"], manifest["tables"]["catalog"])
 
 
 def is_result(path: Path) -> bool:
@@ -149,9 +125,9 @@ def is_damaged_result(path: Path) -> bool:
     if not is_result(path):
         return path.stat().st_size == 0
     try:
-        with open_fits(path) as hdus, reading(path):
+        with open_fits(path) as hdus:
             _verify_checksums(path)
-            _read_manifest(hdus, path)
+            _read_manifest(hdus)
             # astropy passes over a last extension that is cut short, or whose header it cannot read.
             last = hdus[-1].fileinfo()
             return last["datLoc"] + last["datSpan"] != path.stat().st_size
@@ -174,47 +150,28 @@ def _write_with_checksums(hdus: fits.HDUList, path: Path) -> None:
 
 def _verify_checksums(path: Path) -> None:
     """Raise `OSError` if an extension differs from its checksums. Those that have none pass."""
-    with reading(path), fits.open(path, **_AS_STORED) as hdus:
-        intact = all(hdu.verify_checksum() and hdu.verify_datasum() for hdu in hdus)
-    if not intact:
-        raise damaged(path, "it fails its checksums; if you edited it, save it with checksum=True")
+    with fits.open(path, **_AS_STORED) as hdus:
+        if not all(hdu.verify_checksum() and hdu.verify_datasum() for hdu in hdus):
+            raise OSError("it fails its checksums; if you edited it, save it with checksum=True")
 
 
-def _check_kind(header: Cards, file: Path, kind: str, version: int) -> None:
+def _check_kind(header: Cards, kind: str, version: int) -> None:
     if not isinstance(header.get("SFFORMAT"), int):
-        raise ValueError(
-            f"{str(file)!r} is not a sunkit_fibril result file. Open an observation with read_map or read_cube."
-        )
+        raise ValueError("It is not a sunkit_fibril result file. Open an observation with read_map or read_cube.")
     if header.get("SFKIND") != kind:
-        raise ValueError(
-            f"{str(file)!r} holds a {header.get('SFKIND')!r} result, not a {kind!r} one; read it with its own class."
-        )
+        raise ValueError(f"It holds a {header.get('SFKIND')!r} result, not a {kind!r} one; read it with its own class.")
     if header["SFFORMAT"] > version:
         raise ValueError(
-            f"{str(file)!r} is in version {header['SFFORMAT']} of the format, from {header.get('CREATOR')}, which is "
-            f"newer than the version {version} known here; upgrade sunkit_fibril."
+            f"It is in version {header['SFFORMAT']} of the format, from {header.get('CREATOR')}, which is newer than "
+            f"the version {version} known here; upgrade sunkit_fibril."
         )
 
 
-def _read_manifest(hdus: fits.HDUList, file: Path) -> dict[str, Any]:
-    with reading(file):
-        for hdu in hdus:
-            if hdu.name == _MANIFEST:
-                check_image_size(hdu.shape)
-                return dict(json.loads(hdu.data.tobytes()))
-    raise damaged(file, "its last extension is missing")
-
-
-def _read_image(hdus: fits.HDUList, name: str, entry: dict[str, Any]) -> GenericMap:
-    hdu = hdus[name]
-    check_image_size(hdu.shape)
-    cards = as_cards(hdu.header)
-    del cards["EXTNAME"]
-    smap = build_map(hdu.data.astype(hdu.data.dtype.newbyteorder("="), copy=False), cards)
-    smap.plot_settings.update(decode_style(entry["style"]))
-    if entry["masked"]:
-        smap.mask = np.unpackbits(hdus[f"{name}_masked"].data, count=smap.data.size).view(bool).reshape(hdu.shape)
-    return smap
+def _read_manifest(hdus: fits.HDUList) -> dict[str, Any]:
+    if _MANIFEST not in hdus:
+        raise OSError("its last extension is missing")
+    check_image_size(hdus[_MANIFEST].shape)
+    return dict(json.loads(hdus[_MANIFEST].data.tobytes()))
 
 
 def _plain(value: Any) -> Any:

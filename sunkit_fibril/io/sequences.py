@@ -1,7 +1,9 @@
-"""Time series that are held in one file."""
+"""The frames of a time series: those that are held in one file, and those with their time in their name."""
 
 import os
 import re
+from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,16 +17,20 @@ from sunkit_fibril._utils.errors import PlaneError, TimesError
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.headers import repair_header
 from sunkit_fibril._world.headers.dates import parse_date
-from sunkit_fibril.io.fits_files import existing_file, first_block, naming
+from sunkit_fibril.io.files import existing_file, file_format, first_block, reading
 from sunkit_fibril.io.fits_images import dated_extensions
-from sunkit_fibril.io.formats import file_format
 from sunkit_fibril.io.images import map_of_image, open_layers, read_map
 from sunkit_fibril.io.layers import Layers, Plane
 
-__all__ = ["read_sequence"]
-
 # A frame is known by the name of its file and its number, as in series.fits[7].
 _FRAME_NAME = re.compile(r"(.+)\[(\d+)\]")
+_FIELDS = dict.fromkeys("ymdHMS", r"\d\d") | {
+    "Y": r"\d{4}",
+    "j": r"\d{3}",
+    "f": r"\d{1,6}",
+    "b": "[A-Za-z]{3}",
+    "%": "%",
+}
 
 
 def read_sequence(
@@ -86,7 +92,7 @@ def read_sequence(
             )
         raise ValueError(f"{str(file)!r} holds no time series. Open an image with read_map, or a scan with read_cube.")
     images = [layers.read(index) for index in frames]
-    with naming(file):
+    with reading(file):
         own = [repair_header(header).get("DATE-OBS") for _, header in images]
     times: Any = [None] * len(frames)
     if (start := own[0] if date is None else parse_date(date)) is None:
@@ -117,16 +123,17 @@ def split_frame_name(name: Path) -> tuple[Path, int | None]:
     return (name.with_name(match[1]), int(match[2])) if match and not os.path.lexists(name) else (name, None)
 
 
-def read_frame(name: Path, *, hdu: int | str | None = None, plane: Plane = None, **options: Any) -> GenericMap:
-    """Read a file as `read_map` does, or one of `frame_names`."""
+def read_frame(name: Path, *, time_pattern: str | None = None, **options: Any) -> GenericMap:
+    """Read one of `frame_names` with the ``options`` of `read_map`. A ``time_pattern`` finds its date in its name."""
     file, number = split_frame_name(name)
+    if time_pattern is not None:
+        options["date"] = time_in_name(name, time_pattern)
     if number is None:
-        return read_map(file, hdu=hdu, plane=plane, **options)
+        return read_map(file, **options)
     if options.get("date") is not None:
         raise ValueError(f"{str(file)!r} holds a series, so one date cannot serve. Leave out date and time_pattern.")
-    layers = _last_series(file, hdu, existing_file(file).stat().st_mtime_ns)
-    image = layers.read(layers.frames(plane)[number])
-    return map_of_image(*image, file, scale=options.get("scale"), date=None)
+    layers = _last_series(file, options["hdu"], existing_file(file).stat().st_mtime_ns)
+    return map_of_image(*layers.read(layers.frames(options["plane"])[number]), file, scale=options["scale"], date=None)
 
 
 @lru_cache(maxsize=1)
@@ -140,3 +147,22 @@ def _series(file: Path, hdu: int | str | None, start: Any, *, extensions: bool) 
     if extensions and not layers.shape and hdu is None and file_format(file) == "FITS":
         return dated_extensions(file) or layers
     return layers
+
+
+def time_in_name(path: Path, pattern: str) -> datetime:
+    """Return the one time in a file's name that matches a `~datetime.datetime.strptime` pattern."""
+    parts = re.split("%(.)", pattern)
+    if not parts[1::2] or not set(parts[1::2]) <= _FIELDS.keys() or len(set(parts[1::2])) < len(parts[1::2]):
+        codes = ", ".join(f"%{code}" for code in _FIELDS if code != "%")
+        raise ValueError(f"time_pattern is {pattern!r}; write it with the codes {codes}, each once at most.")
+    shape = "".join(_FIELDS[part] if index % 2 else re.escape(part) for index, part in enumerate(parts))
+    found = set()
+    for text in re.findall(rf"(?<!\d)(?=({shape})(?!\d))", path.name):
+        with suppress(ValueError):
+            found.add(datetime.strptime(text, pattern))
+    if len(found) != 1:
+        problem = "several times; add the text that stands beside the right one" if found else "no time"
+        raise ValueError(f"With time_pattern={pattern!r}, the name {path.name!r} holds {problem}.")
+    time = found.pop()
+    # Without a year, strptime takes 1900, for which UTC is not defined.
+    return time if {"Y", "y"} & {*parts[1::2]} else time.replace(year=2001)

@@ -14,18 +14,13 @@ CUBE_SUFFIXES = (*FITS_SUFFIXES, *LA_PALMA_SUFFIXES)
 _NUMBER = re.compile(r"([-+]?\d+(?:[.,]\d+)?)")
 
 
-def name_pattern(file: Path) -> tuple[str, ...]:
-    """Return the text between the numbers in a file's name."""
-    return tuple(_NUMBER.split(file.name.lower())[::2])
-
-
 def sort_by_name(files: Iterable[Path]) -> list[Path]:
     """Sort files with the numbers in their names taken as numbers, so that -0.6, 0.29, 0.9 and 10 are in order."""
     parts = {file: _NUMBER.split(file.name.lower()) for file in files}
     # A hyphen that follows a letter or a digit in every name, as in frame-2 or 2017-07-13, is no minus sign.
     signed = {
-        (name_pattern(file), place)
-        for file, own in parts.items()
+        (*own[::2], place)
+        for own in parts.values()
         for place in range(1, len(own), 2)
         if own[place][0] != "-" or not ("_" + "".join(own[:place]))[-1].isalnum()
     }
@@ -34,7 +29,7 @@ def sort_by_name(files: Iterable[Path]) -> list[Path]:
         own: list[Any] = list(parts[file])
         for place in range(1, len(own), 2):
             number = Decimal(own[place].replace(",", "."))
-            own[place] = number if (name_pattern(file), place) in signed else abs(number)
+            own[place] = number if (*own[::2], place) in signed else abs(number)
         return own, file.name
 
     return sorted(parts, key=key)

@@ -16,20 +16,22 @@ from astropy.utils.masked import Masked
 from numpy.typing import NDArray
 from sunpy.coordinates import HeliographicStonyhurst, Helioprojective
 
+from sunkit_fibril._world.headers.observer import frame_cards, observer_cards
 from sunkit_fibril._world.headers.units import unit_string
-from sunkit_fibril.io.result_table import ResultTable, frame_cards
+from sunkit_fibril.io.result_table import ResultTable
 
 Description = dict[str, Any]
 
 
-def encode_table(table: Table) -> tuple[fits.BinTableHDU, Description]:
+def encode_table(table: Table, extension: str) -> tuple[fits.BinTableHDU, Description]:
     """Return the extension and its description. A position becomes two columns, ``NAME_Tx`` and ``NAME_Ty``."""
     fields: dict[str, Any] = {}
-    columns = []
+    columns, cards = [], {}
     for name, column in table.columns.items():
         entry = {"name": name, "description": column.info.description, "format": column.info.format}
         if isinstance(column, SkyCoord):
             entry["frame"] = _describe_frame(column.frame)
+            cards |= frame_cards(column.frame)
             fields[f"{name}_Tx"], fields[f"{name}_Ty"] = column.Tx.to(u.arcsec), column.Ty.to(u.arcsec)
         elif isinstance(column, Time):
             entry["time_scale"] = column.scale
@@ -44,13 +46,12 @@ def encode_table(table: Table) -> tuple[fits.BinTableHDU, Description]:
                 fields[f"{name}_masked"] = np.asarray(column.mask)
         columns.append(entry)
 
-    hdu = fits.BinTableHDU(Table({name: np.asarray(field) for name, field in fields.items()}, copy=False).as_array())
+    records = Table({name: np.asarray(field) for name, field in fields.items()}, copy=False).as_array()
+    hdu = fits.BinTableHDU(records, name=extension)
     for name, field in fields.items():
         if isinstance(field, u.Quantity):
             hdu.columns[name].unit = unit_string(field.unit)
-    for column in table.columns.values():
-        if isinstance(column, SkyCoord):
-            hdu.header.update(frame_cards(column.frame))
+    hdu.header.update(cards)
     shapes = {name: column.shape[1:] for name, column in table.columns.items()}
     return hdu, {"columns": columns, "shapes": shapes, "meta": dict(table.meta)}
 
@@ -96,21 +97,15 @@ def _storable(values: NDArray[Any]) -> NDArray[Any]:
 def _describe_frame(frame: Any) -> Description:
     if not isinstance(frame, Helioprojective):
         raise TypeError(f"A result file holds helioprojective positions, not {frame.name} ones; transform them first.")
-    description = {"rsun": frame.rsun.to_value(u.km), "obstime": None, "observer": None}
-    if frame.obstime is not None:
-        description["obstime"] = Time(frame.obstime.utc, precision=9).isot
-    if hasattr(place := frame.observer, "lon"):
-        description["observer"] = [place.lon.deg, place.lat.deg, place.radius.to_value(u.m)]
-    return description
+    obstime = None if frame.obstime is None else Time(frame.obstime.utc, precision=9).isot
+    observer = list(observer_cards(frame.observer).values()) or None
+    return {"rsun": frame.rsun.to_value(u.km), "obstime": obstime, "observer": observer}
 
 
 def _restore_frame(description: Description) -> Helioprojective:
     obstime = None if description["obstime"] is None else Time(description["obstime"])
-    rsun = description["rsun"] * u.km
-    observer = None
-    if description["observer"] is not None:
-        longitude, latitude, distance = description["observer"]
-        observer = HeliographicStonyhurst(
-            longitude * u.deg, latitude * u.deg, distance * u.m, obstime=obstime, rsun=rsun
-        )
+    rsun, observer = description["rsun"] * u.km, description["observer"]
+    if observer is not None:
+        place = (value * unit for value, unit in zip(observer, (u.deg, u.deg, u.m), strict=True))
+        observer = HeliographicStonyhurst(*place, obstime=obstime, rsun=rsun)
     return Helioprojective(obstime=obstime, observer=observer, rsun=rsun)

@@ -322,5 +322,5 @@ def test_a_mistake_in_the_program_is_not_blamed_on_the_file(error, cards, tmp_pa
     for module, name in ((fits_images, "physical_values"), (fits, "open")):
         with monkeypatch.context() as patch:
             patch.setattr(module, name, broken)
-            with pytest.raises(error, match=r"^'?a mistake"):
+            with pytest.raises(error, match=r"^(?!.*damaged).*a mistake"):
                 sf.read_map(tmp_path / "a.fits")

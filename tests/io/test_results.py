@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sunkit_fibril._utils.warnings import SunkitFibrilWarning, ignoring, warn
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.io.image_hdus import decode_style
 from sunkit_fibril.io.results import read_result, write_result
-from sunkit_fibril.io.styles import decode_style
 
 KIND = {"kind": "example", "version": 2}
 TEXT = "mod\N{LATIN SMALL LETTER E WITH GRAVE}le 'x'\\n\n" + "long " * 40 + "name"

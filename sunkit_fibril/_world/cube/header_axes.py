@@ -11,22 +11,21 @@ from sunkit_fibril._world.cube.wavelength_units import wavelength_unit
 from sunkit_fibril._world.headers import axes, image_header, orientation, repair_header
 from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 from sunkit_fibril._world.headers.instruments import chase
-from sunkit_fibril._world.headers.no_wcs import Scale
+from sunkit_fibril._world.headers.scale import Scale
 from sunkit_fibril._world.wcs import build_wcs, key_axes, renumber
 
 _STANDARD_SPECTRAL = re.compile(r"(WAVE|AWAV|FREQ|WAVN|ENER)(-[A-Z0-9]{3})?")
 _SPELLED_OUT = re.compile(r"WAVELENGTH|LAMBDA")
 _VELOCITY = re.compile(r"(VOPT|VRAD|VELO|ZOPT|BETA)(-[A-Z0-9]{3})?")
 _TIME = re.compile(r"(TIME|UTC?|UT1|TAI|TT|TDB|GPS|MJD|JD)(-+TAB)?")
+# The steps of the sparsest rasters are some tens of pixels of their slits.
+_MOST_STRETCH = 300
 _SECONDS = {"SEC": "s", "SECS": "s", "SECOND": "s", "SECONDS": "s", "MINUTES": "min", "HOURS": "h", "DAYS": "d"}
 
 
 def cube_header(cards: Cards) -> Cards:
     """Repair the cards of a cube, and respell its spectral axis, rest wavelength and reference time."""
-    unoriented = orientation.says_unknown(cards)
-    cards = repair_header(cards)
-    if unoriented:
-        orientation.disclaim_north(cards)
+    cards = repair_header(cards) | (orientation.UNORIENTED if orientation.says_unknown(cards) else {})
     for axis in range(1, cards["NAXIS"] + 1):
         if _SPELLED_OUT.fullmatch(text(cards, f"CTYPE{axis}")):
             cards[f"CTYPE{axis}"] = "WAVE"
@@ -46,7 +45,7 @@ def cube_header(cards: Cards) -> Cards:
                 cards[f"CUNIT{axis}"] = unit.to_string("fits")
     if chase.matches(cards) and number(cards, "WAVE_LEN") > 0:
         cards.setdefault("RESTWAV", number(cards, "WAVE_LEN") * 1e-10)
-    if text(cards, "DATEREF") and not {"MJDREF", "MJDREFI"} & cards.keys():
+    if text(cards, "DATEREF") > "1859" and not {"MJDREF", "MJDREFI"} & cards.keys():
         cards["MJDREF"] = float(Time(text(cards, "DATEREF")).mjd)
     return cards
 
@@ -79,7 +78,10 @@ def is_spectral(cards: Cards, axis: int) -> bool:
 def spectral_number(cards: Cards) -> int | None:
     """Return the FITS axis that is spectral, if the header says which and gives its values."""
     for axis in range(1, cards["NAXIS"] + 1):
-        stepped = text(cards, f"CTYPE{axis}").endswith("-TAB") or {f"CDELT{axis}", f"CD{axis}_{axis}"} & cards.keys()
+        stepped = any(number(cards, key, 0) for key in (f"CDELT{axis}", f"CD{axis}_{axis}"))
+        stepped |= text(cards, f"CTYPE{axis}").endswith("-TAB") or (
+            cards[f"NAXIS{axis}"] == 1 and f"CDELT{axis}" in cards
+        )
         if stepped and _STANDARD_SPECTRAL.fullmatch(text(cards, f"CTYPE{axis}")):
             return axis
     return None
@@ -120,11 +122,20 @@ def add_missing_axes(cards: Cards, spectral: int) -> None:
             add(CTYPE="HPLN-TAN", **slit)
         else:
             add(CUNIT="arcsec", CDELT=1.0)
-        orientation.disclaim_north(cards)
+        cards |= orientation.UNORIENTED
 
 
 def standard_axes(cards: Cards, sky: list[int], scale: Scale | None) -> Cards:
     """Return the cards with the sky axes completed as an image's are, and CDELT and PC on every axis."""
+    units = np.nan_to_num(axes.arcsec_per_unit(renumber(cards, {sky[0]: 1, sky[1]: 2})), nan=1)
+    sides = np.hypot(
+        *(np.array([[axes.axis_step(cards, row, column) for column in sky] for row in sky]) * units[:, None])
+    )
+    if 0 < _MOST_STRETCH * sides.min() < sides.max() and not text(cards, f"CTYPE{sky[0]}").endswith("-TAB"):
+        raise ValueError(
+            f"Its PC matrix contradicts its axis types, and makes a pixel {sides[0]:.3g} by {sides[1]:.3g}. Some DKIST "
+            "ViSP files name the wrong axis as the spectral one. Get a newer calibration, or use make_cube."
+        )
     shape = cards[f"NAXIS{sky[1]}"], cards[f"NAXIS{sky[0]}"]
     image = image_header(renumber(cards, {sky[0]: 1, sky[1]: 2}), shape, scale=scale)
     kept = {key: value for key, value in cards.items() if key_axes(key) and key_axes(key)[0] not in sky}
@@ -133,7 +144,7 @@ def standard_axes(cards: Cards, sky: list[int], scale: Scale | None) -> Cards:
     standard |= {key: value for key, value in cards.items() if key.startswith("NAXIS")}
     every = range(1, cards["NAXIS"] + 1)
     for row in every:
-        steps = np.array([axis_step(cards, row, column) for column in every])
+        steps = np.array([axes.axis_step(cards, row, column) for column in every])
         if row in sky:
             steps *= 0 if scale else axes.arcsec_per_unit({"CUNIT1": cards.get(f"CUNIT{row}", "")})[0]
         else:
@@ -142,10 +153,3 @@ def standard_axes(cards: Cards, sky: list[int], scale: Scale | None) -> Cards:
             if steps[column - 1] and row != column and not (row in sky and column in sky):
                 standard[f"PC{row}_{column}"] = steps[column - 1] / standard[f"CDELT{row}"]
     return standard
-
-
-def axis_step(cards: Cards, row: int, column: int) -> float:
-    """Return the change along world axis ``row`` for a step along pixel axis ``column``."""
-    if any(key.startswith(f"CD{row}_") for key in cards) and not any(key.startswith(f"PC{row}_") for key in cards):
-        return number(cards, f"CD{row}_{column}", 0)
-    return number(cards, f"CDELT{row}", 1) * number(cards, f"PC{row}_{column}", row == column)

@@ -15,9 +15,6 @@ from sunkit_fibril._world.cube.wcs import fit_sky, spectral_wcs, tangent_plane
 from sunkit_fibril._world.headers.cards import Cards, number, text
 from sunkit_fibril._world.wcs import WrappedWCS, build_wcs, key_axes, renumber
 
-# The arrays of a file's tables, by the names of their extension and column.
-Tables = dict[tuple[str, str], np.ndarray]
-
 
 class ScanSeriesWCS(WrappedWCS):
     """A WCS for each scan of a series, since each has its own pointing, wavelengths and time."""
@@ -64,30 +61,44 @@ def tabulated_wcs(
     lengths = {axis: cards[f"NAXIS{axis}"] for axis in range(1, table.naxis + 1)}
     series = next((axis for axis in lengths if axis not in (spectral, *sky) and is_tabulated(cards, axis)), None)
 
-    def world(numbers: list[int], unit: u.UnitBase, pixels: dict[Any, Any]) -> np.ndarray:
-        centre = {axis: (lengths[axis] - 1) / 2 if axis in sky else 0.0 for axis in lengths}
-        values = table.pixel_to_world_values(*np.broadcast_arrays(*((centre | pixels)[axis] for axis in lengths)))
-        return np.array([table.wcs.cunit[axis - 1].to(unit, values[axis - 1], u.spectral()) for axis in numbers])
-
-    mesh = np.reshape(np.meshgrid(*(np.linspace(0, lengths[axis] - 1, 3) for axis in sky)), (2, -1))
     tunings, count = np.arange(lengths[spectral]), lengths[series] if series else 1
     times = np.zeros(count)
     if series:
-        times = np.array([world([series], u.s, {series: scan, spectral: tunings}).mean() for scan in range(count)])
+        times[:] = [
+            look_up(table, series, {series: scan, spectral: tunings}).mean().to_value(u.s) for scan in range(count)
+        ]
     cadence = np.ptp(times) / max(count - 1, 1) or 1.0
     replaced = {axis for axis in lengths if is_tabulated(cards, axis)}
     scans = []
     for scan in range(count):
         header = {key: value for key, value in cards.items() if not replaced & set(key_axes(key))}
         if replaced & set(sky):
-            degrees = world(sky, u.deg, {series: scan, sky[0]: mesh[0], sky[1]: mesh[1]})
-            header |= renumber(fit_sky(mesh, degrees, tangent_plane(degrees))[0], {1: sky[0], 2: sky[1]})
+            header |= renumber(tabulated_sky(table, sky, {series: scan}), {1: sky[0], 2: sky[1]})
         if series:
             header |= {f"CTYPE{series}": text(cards, f"CTYPE{series}")[:4].rstrip("-"), f"CUNIT{series}": "s"}
             header |= {f"CRPIX{series}": scan + 1.0, f"CRVAL{series}": times[scan], f"CDELT{series}": cadence}
-        own = world([spectral], u.AA, {series: scan, spectral: tunings})[0] if wavelengths is None else wavelengths
+        if (own := wavelengths) is None:
+            own = look_up(table, spectral, {series: scan, spectral: tunings}).to_value(u.AA, u.spectral())
         scans.append(spectral_wcs(header, own, axis=spectral, in_air=in_air))
     return ScanSeriesWCS(scans, series - 1, times) if series else scans[0]
+
+
+def look_up(table: WCS, axis: int, pixels: dict[Any, Any]) -> u.Quantity:
+    """Return one axis's coordinate at ``pixels``, by FITS axis. Others are 0, or the middle if they are on the sky."""
+    on_sky = table.wcs.lng, table.wcs.lat
+    places = [
+        pixels.get(each + 1, (length - 1) / 2 * (each in on_sky)) for each, length in enumerate(table.pixel_shape)
+    ]
+    return table.pixel_to_world_values(*np.broadcast_arrays(*places))[axis - 1] * table.wcs.cunit[axis - 1]
+
+
+def tabulated_sky(table: WCS, sky: list[int], pixels: dict[Any, Any]) -> Cards:
+    """Return the cards of the linear WCS that best fits the image at ``pixels``."""
+    mesh = np.reshape(np.meshgrid(*(np.linspace(0, table.pixel_shape[axis - 1] - 1, 3) for axis in sky)), (2, -1))
+    degrees = np.array(
+        [look_up(table, axis, pixels | dict(zip(sky, mesh, strict=True))).to_value(u.deg) for axis in sky]
+    )
+    return fit_sky(mesh, degrees, tangent_plane(degrees))[0]
 
 
 def is_tabulated(cards: Cards, axis: int) -> bool:
@@ -95,19 +106,7 @@ def is_tabulated(cards: Cards, axis: int) -> bool:
     return text(cards, f"CTYPE{axis}").endswith("-TAB")
 
 
-def load_tables(cards: Cards, hdus: fits.HDUList) -> Tables:
-    """Return the first row of each table that the header names and the file has."""
-    names = {text(cards, key) for key in cards if re.fullmatch(r"PS\d_0", key)}
-    found = [hdu for hdu in hdus if hdu.name in names and isinstance(hdu, fits.BinTableHDU)]
-    return {
-        (hdu.name, name.upper()): np.array(hdu.data[name][0], float)
-        for hdu in found
-        for name in hdu.columns.names
-        if hdu.columns[name].format.format in "BIJKED"
-    }
-
-
-def table_wcs(cards: Cards, tables: Tables) -> WCS:
+def table_wcs(cards: Cards, hdus: fits.HDUList) -> WCS:
     """Return the WCS of the file, having checked all that its tables need, since wcslib aborts the process."""
     users = defaultdict(list)
     for axis in range(1, cards["NAXIS"] + 1):
@@ -116,7 +115,7 @@ def table_wcs(cards: Cards, tables: Tables) -> WCS:
     header = {key: value for key, value in cards.items() if not re.fullmatch(r"P[SV]\d_\d+", key)}
     columns = {}
     for (extension, name), axes in users.items():
-        values = _column(tables, extension, name)
+        values = _column(hdus, extension, name)
         # N coordinates need N + 1 axes, but IDL drops the last ones if their length is 1.
         values = values.reshape(-1, 1) if len(axes) == 1 else values[(None,) * (len(axes) + 1 - values.ndim)]
         places = [number(cards, f"PV{axis}_3", 1) for axis in axes]
@@ -126,16 +125,19 @@ def table_wcs(cards: Cards, tables: Tables) -> WCS:
         for axis, place in zip(axes, map(int, places), strict=True):
             header |= {f"PS{axis}_0": "TABLE", f"PS{axis}_1": coordinates, f"PV{axis}_3": place}
             if index_name := text(cards, f"PS{axis}_2"):
-                index = _column(tables, extension, index_name).ravel()
+                index = _column(hdus, extension, index_name).ravel()
                 if len(index) != values.shape[-1 - place] or (min(steps := [0, *np.diff(index)]) < 0 < max(steps)):
                     raise ValueError(f"its index {index_name} does not fit its table")
                 header[f"PS{axis}_2"], columns[f"INDEX{axis}"] = f"INDEX{axis}", index[None]
     with FILTERS_LOCK:
         table = fits.BinTableHDU(Table(columns).as_array(), name="TABLE")
-    return build_wcs(header, fits.HDUList([fits.PrimaryHDU(), table]))
+    wcs = build_wcs(header, fits.HDUList([fits.PrimaryHDU(), table]))
+    wcs.pixel_shape = [cards.get(f"NAXIS{axis}", 1) for axis in range(1, wcs.naxis + 1)]
+    return wcs
 
 
-def _column(tables: Tables, extension: str, name: str) -> np.ndarray:
-    if (extension, name) not in tables:
-        raise ValueError(f"it has no table {extension!r} with a column {name!r}")
-    return tables[extension, name]
+def _column(hdus: fits.HDUList, extension: str, name: str) -> np.ndarray:
+    for hdu in hdus:
+        if hdu.name == extension and isinstance(hdu, fits.BinTableHDU) and name in map(str.upper, hdu.columns.names):
+            return np.array(hdu.data[name][0], float)
+    raise ValueError(f"it has no table {extension!r} with a column {name!r}")

@@ -20,8 +20,8 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers.axes import PIXEL_RANGE
 from sunkit_fibril._world.headers.cards import Cards, as_cards, drop
 from sunkit_fibril._world.headers.dates import DATE_KEYS, PLACEHOLDER_DATE
-from sunkit_fibril._world.headers.observer import OBSERVER_KEYS
-from sunkit_fibril._world.headers.orientation import TIME_AXIS_KEY, disclaim_north
+from sunkit_fibril._world.headers.observer import OBSERVER_KEYS, frame_cards
+from sunkit_fibril._world.headers.orientation import TIME_AXIS_KEY, UNORIENTED
 
 _SKY_TYPES = ("custom:pos.helioprojective.lon", "custom:pos.helioprojective.lat")
 
@@ -86,7 +86,11 @@ def sky_grid(cube: NDCube, axes: tuple[int, ...]) -> SkyGrid:
         warn(f"The cube's pixels lie up to {misfit:.1f} pixels off a regular grid, which is all that a Map can hold.")
     cards = description(as_cards(cube.meta or {}))
     drop(cards, ["LONPOLE", "LATPOLE"])
-    cards |= _frame_cards(wcs) if base is None else _fits_cards(base)
+    if base is not None:
+        cards |= _fits_cards(base)
+    elif sky := world_axes(wcs, *_SKY_TYPES):
+        stated = frame_cards(wcs.world_axis_object_classes[wcs.world_axis_object_components[sky[0]][0]][2].get("frame"))
+        cards |= stated and stated | {"DATE-AVG": stated["DATE-OBS"], "TIMESYS": "UTC"}
     if (time := _scan_time(cube)) is not None:
         drop(cards, [*DATE_KEYS, "DATE_OBS", "DATE_END", "TIMESYS"])
         cards["DATE-OBS"] = time
@@ -129,7 +133,7 @@ def _widen_slit(
     offsets = np.array([-1j * along, along] if still[0] and not still[1] else [along, 1j * along]) @ pixels
     marks: Cards = {TIME_AXIS_KEY: int(np.flatnonzero(counting)[-1]) + 1} if counting.any() else {}
     if marks or not _has_sky(wcs):
-        disclaim_north(marks)
+        marks |= UNORIENTED
     return degrees[:, :1] + [offsets.real, offsets.imag], marks
 
 
@@ -165,21 +169,6 @@ def _fits_cards(base: WCS) -> Cards:
     cards |= {"WCSNAME": wcs.name, "TIMESYS": wcs.timesys}
     cards |= {key: getattr(wcs.aux, key.lower()) for key in (*OBSERVER_KEYS, "CRLN_OBS", "RSUN_REF")}
     return {key: value for key, value in cards.items() if value not in (None, "")}
-
-
-def _frame_cards(wcs: Any) -> Cards:
-    """Return the date and the observer of a WCS that is not FITS."""
-    if not (sky := world_axes(wcs, *_SKY_TYPES)):
-        return {}
-    name = wcs.world_axis_object_components[sky[0]][0]
-    frame = wcs.world_axis_object_classes[name][2].get("frame")
-    cards = {}
-    if getattr(frame, "obstime", None) is not None:
-        cards = {"DATE-OBS": frame.obstime.utc.isot, "DATE-AVG": frame.obstime.utc.isot, "TIMESYS": "UTC"}
-        cards["RSUN_REF"] = frame.rsun.to_value(u.m)
-        if hasattr(place := frame.observer, "lon"):
-            cards.update(zip(OBSERVER_KEYS, (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)), strict=True))
-    return cards
 
 
 def _scan_time(cube: NDCube) -> str | None:

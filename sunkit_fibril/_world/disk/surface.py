@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.headers.axes import linear_position
 
 _RADIANS_PER_ARCSEC = math.pi / 648000
 
@@ -16,7 +17,7 @@ def radial_distance(grid: SkyGrid) -> NDArray[np.float32] | None:
         return None
     rows, columns = grid.shape
     radius = grid.solar_radius
-    along_row = _sky_position(grid, np.arange(columns), 0) / radius
+    along_row = linear_position(grid.cards, np.arange(columns), 0) / radius
     up_column = grid.pixel_matrix[:, 1:] * np.arange(rows) / radius
     west, north = (np.add.outer(up_column[i].astype(np.float32), along_row[i].astype(np.float32)) for i in (0, 1))
     west *= west
@@ -37,7 +38,7 @@ def surface_steps(
     if not grid.has_pointing:
         return np.full(x.shape, np.nan), np.full(x.shape, np.nan)
     # Heliocentric axes: x to the west, y to the north, z to the observer, whose ray is (tx, ty, -1).
-    tx, ty = _sky_position(grid, x, y) * _RADIANS_PER_ARCSEC
+    tx, ty = linear_position(grid.cards, x, y) * _RADIANS_PER_ARCSEC
     step_x, step_y = np.tensordot(grid.pixel_matrix * _RADIANS_PER_ARCSEC, [dx, dy], axes=1)
     distance = grid.observer_distance / 1e6
     limb = grid.solar_radius * _RADIANS_PER_ARCSEC
@@ -58,13 +59,3 @@ def surface_steps(
         west = (sx * (cos * pz - sin * py) + px * (sin * sy - cos * sz)) / from_axis
         north = (cos * sy + sin * sz) * radius / from_axis
     return west, north
-
-
-def _sky_position(grid: SkyGrid, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
-    """Return arcsec west and north of disk centre. Over the disk, projections differ from this by 0.01 arcsec."""
-    cards = grid.cards
-    offsets = np.broadcast_arrays(np.subtract(x, cards["CRPIX1"] - 1.0), np.subtract(y, cards["CRPIX2"] - 1.0))
-    position = np.tensordot(grid.pixel_matrix, offsets, axes=1)
-    position[0] += cards["CRVAL1"]
-    position[1] += cards["CRVAL2"]
-    return position

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sunkit_fibril._utils.arrays import finite_median, sample_at
-from sunkit_fibril._utils.errors import ScaleError, UndatedDiskError
-from sunkit_fibril._utils.warnings import warn
+from sunkit_fibril._utils.errors import ScaleError
+from sunkit_fibril._utils.warnings import collecting, warn
 from sunkit_fibril._world.disk.limb import ELLIPSE_COVERAGE, SMALLEST_RADIUS, Limb, find_limb
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.headers import axes, image_header
 from sunkit_fibril._world.headers.cards import Cards
 from sunkit_fibril._world.headers.dates import DATE_KEYS
-from sunkit_fibril._world.headers.no_wcs import Scale
+from sunkit_fibril._world.headers.scale import Scale
 
 # The Sun's radius in arcsec at 1 au, which it has on about this day.
 _MEAN_RADIUS, _MEAN_DATE = 959.2, "2000-04-03T12:00:00"
@@ -24,6 +24,9 @@ _WHOLE = 0.9
 # A stated scale agrees with the limb if it gives the Sun's radius within this fraction.
 _SCALE_TOLERANCE = 0.05
 _SECTORS, _MOST_SECTORS, _NEARLY_ALL_SECTORS = 12, 0.58, 0.8
+# The Sun's rim has structure of under 0.6% of its brightness unless that is stretched, and close-ups have 1.3 to 16%.
+# The second limit is for a patch whose darkening steepens by this factor towards its edge.
+_RIM_CONTRAST, _STEEPENING = (0.01, 0.025), 1.2
 
 
 def spans_the_disk(grid: SkyGrid) -> bool:
@@ -84,16 +87,19 @@ def header_with_limb(header: Cards, data: NDArray[Any], scale: Scale | None, nam
 
 def _scaled_by_limb(header: Cards, data: NDArray[Any], error: ScaleError, name: str) -> Cards:
     """Return the cards of a whole Sun whose header gave this ``error``, or add to it why the limb is no help."""
-    cards, limb = image_header(header, data.shape, scale=(1.0, 1.0)), find_sun(data)
+    # The scale is only a trial, so warnings about it would mislead.
+    with collecting():
+        cards, limb = image_header(header, data.shape, scale=(1.0, 1.0)), find_sun(data)
     reason = str(error) if header.keys() - set(DATE_KEYS) else "it is a picture."
     if limb is None:
         raise ScaleError(f"{reason} No limb of the whole Sun was found in it." if "DATE-OBS" in cards else reason)
     if not limb.is_round:
         raise ScaleError(f"{reason} Its limb is not round: the diameters differ by {limb.flattening:.1%}.")
     if "DATE-OBS" not in cards:
-        raise UndatedDiskError(
+        raise ScaleError(
             f"{name} has no usable plate scale. It shows the whole Sun, so its limb gives one if you say when it "
-            "was taken, as in date='2011-03-06 08:26'. Or give the size of a pixel with scale=."
+            "was taken, as in date='2011-03-06 08:26'. Or give the size of a pixel with scale=.",
+            *("date", "time_pattern", "scale"),
         ) from None
     stated = math.sqrt(axes.pixel_area(axes.linear_part(header))) if axes.states_scale(header) else 1
     # A step of 1 is the standard's default, and one in pixels or micrometres says nothing of the sky.
@@ -129,7 +135,7 @@ def _centred(cards: Cards, limb: Limb, *, rescale: bool) -> Cards:
 
 
 def _is_a_sphere(data: NDArray[Any], limb: Limb) -> bool:
-    """Tell whether a round patch is bright, and is darkened or foreshortened all round its edge, or else is blank."""
+    """Tell whether a round patch is bright, and has a rim whose structure is faint or is foreshortened."""
 
     def ring(inner: float, outer: float) -> NDArray[np.float64]:
         step = max(limb.radius / 500, 1)
@@ -146,13 +152,12 @@ def _is_a_sphere(data: NDArray[Any], limb: Limb) -> bool:
     inner, outer, edge = (finite_median(by_sector(part)) - sky for part in (ring(0.6, 0.7), ring(0.8, 0.85), rim))
     if not np.mean(inner > 0) >= _MOST_SECTORS:
         return False
-    if np.mean((edge < 0.9 * inner) & (edge < outer) & (outer < inner)) >= _MOST_SECTORS:
-        return True
-    # Limb darkening is often removed. Then only the shapes of the structure tell the Sun from a round field.
+    # Vignetting darkens a round field too, but less steeply at the edge than the Sun's limb darkening does.
+    darkened = np.mean((outer < inner) & (outer - edge > _STEEPENING * (inner - outer))) >= _MOST_SECTORS
     rim = np.nan_to_num(rim - finite_median(rim.T))
     noise, structure = (np.abs(rim[lag:] - rim[:-lag]).mean() for lag in (2, 12))
-    if (blank := structure <= 1.2 * noise) or rim.shape[1] < 6:
-        return bool(blank)
+    if (faint := structure - noise < _RIM_CONTRAST[int(darkened)] * np.nanmedian(inner)) or rim.shape[1] < 6:
+        return bool(faint)
     slopes = np.gradient(ndimage.gaussian_filter(rim, 1.0))
     along, across = (by_sector(np.abs(slope[:, 2:-2])).mean(axis=1) for slope in slopes)
     return bool(np.mean(across > along) > _NEARLY_ALL_SECTORS)

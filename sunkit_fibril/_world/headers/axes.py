@@ -4,11 +4,11 @@ import math
 import re
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sunkit_fibril._utils.errors import ScaleError
 from sunkit_fibril._world.headers import standard_wcs
-from sunkit_fibril._world.headers.cards import Cards, drop, number, text
+from sunkit_fibril._world.headers.cards import Cards, drop, number, pair, text
 
 # The WCSNAME of coordinates that are only offsets: they tie the image to no place on the Sun.
 NO_POINTING = "Offsets from an unknown position"
@@ -20,11 +20,14 @@ GEOMETRY_KEYS = (
 )
 # From a tenth of DKIST's finest pixel to a Sun four pixels across.
 PIXEL_RANGE = (5e-4, 500.0)
+# In degrees. The widest coronagraph sees 16.
+_WIDEST_FIELD = 20
 # No telescope has pixels this small in arcsec, so without a unit they are in the standard's default, degrees.
 _SURELY_DEGREES = 2e-3
 
 _ARCSEC = {"arcsec": 1.0, "arcmin": 60.0, "deg": 3600.0, "rad": 648000 / math.pi, "mas": 1e-3}
 _UNIT_SPELLING = re.compile(r"(arcsec|arcmin|deg|rad|mas)(onds?|utes?|rees?|ians?|s)?(/pix(el)?)?")
+_NUMERIC_KEY = re.compile(r"(CRVAL|CRPIX|CROTA)\d?|(PC|CD)\d_\d")
 _OLD_TYPE = re.compile(r"SOLAR[-_ ]?([XY])|HP(LN|LT)-*")
 _OTHER_FRAME = re.compile(r"(RA--|DEC-|[A-Z]L(ON|AT)|(CR|HG|HR)L[NT]|SOL[XYZ]|RA$|DEC$)")
 _SUPERSEDED = re.compile(
@@ -38,7 +41,12 @@ class FrameError(ValueError):
 
 
 def repair(cards: Cards) -> None:
-    """Respell the types and units of the sky axes, wherever they are among a cube's."""
+    """Respell the types and units of the sky axes, wherever they are among a cube's. Drop placeholders for numbers."""
+    for key in [key for key in cards if _NUMERIC_KEY.fullmatch(key) and math.isnan(number(cards, key))]:
+        if re.search(r"\d", text(cards, key)):
+            raise ValueError(f"The header has {key} = {cards[key]!r}, which is not a number; correct it.")
+        # Half a pointing is none.
+        drop(cards, ["CRVAL1", "CRVAL2"] if key in ("CRVAL1", "CRVAL2") and cards.get("NAXIS", 2) == 2 else [key])
     for axis in range(1, 6):
         kind, unit = text(cards, f"CTYPE{axis}"), text(cards, f"CUNIT{axis}")
         if old := _OLD_TYPE.fullmatch(kind):
@@ -63,7 +71,7 @@ def states_scale(cards: Cards) -> bool:
     if {"CDELT1", "CDELT2"} & cards.keys():
         return False
     # CDELT is 1 by default, and astropy writes a CD matrix as PC.
-    return not math.isclose(pixel_area(stated_matrix(cards, "PC", diagonal=1)), 1, rel_tol=0.05)
+    return bool({*MATRIX_KEYS} & cards.keys()) and not math.isclose(pixel_area(linear_part(cards)), 1, rel_tol=0.05)
 
 
 def complete(cards: Cards) -> None:
@@ -74,9 +82,11 @@ def complete(cards: Cards) -> None:
             "need helioprojective ones. Reproject it first, with Map.reproject_to and a helioprojective WCS."
         )
     matrix = sky_matrix(cards)
+    if (field := (np.hypot(*matrix) * pair(cards, "NAXIS")).max() / 3600) > _WIDEST_FIELD:
+        raise ScaleError(f"its pixels would make it {field:.0f} degrees wide, so their unit is probably wrong.")
     arcsec = arcsec_per_unit(cards)
-    steps = np.array([number(cards, "CDELT1"), number(cards, "CDELT2")]) * arcsec
-    reference = np.array([number(cards, "CRVAL1", 0), number(cards, "CRVAL2", 0)]) * arcsec
+    steps = pair(cards, "CDELT") * arcsec
+    reference = pair(cards, "CRVAL", 0) * arcsec
     types = [text(cards, "CTYPE1"), text(cards, "CTYPE2")]
     if types[0].startswith("HPLT"):
         matrix, reference, steps = matrix[::-1], reference[::-1], np.full(2, np.nan)
@@ -136,23 +146,22 @@ def sky_matrix(cards: Cards) -> NDArray[np.float64]:
 
 def linear_part(cards: Cards) -> NDArray[np.float64]:
     """Return `sky_matrix` in the header's own units, in which a missing CDELT is 1."""
+    matrix = np.array([[axis_step(cards, row, column) for column in (1, 2)] for row in (1, 2)], float)
     if any(key in cards for key in (*MATRIX_KEYS, *_CD_KEYS)):
-        return standard_wcs.linear_matrix(cards)
+        return matrix
     roll = number(cards, "CROTA2", number(cards, "CROTA", number(cards, "CROTA1", 0)))
+    # The standard has CROTA on the latitude axis, but sunpy reads CROTA2 whichever axis that is.
     if text(cards, "CTYPE1").startswith("HPLT") and number(cards, "CROTA1", 0):
-        roll = number(cards, "CROTA1")
-    else:
-        # The standard has CROTA on the latitude axis, but sunpy reads CROTA2 whichever axis that is.
-        cards = cards | {"CTYPE1": "HPLN"}
-    # wcslib takes both axes to have one unit.
-    units = np.nan_to_num(arcsec_per_unit(cards), nan=1.0)
-    steps = {f"CDELT{axis}": number(cards, f"CDELT{axis}", 1) * units[axis - 1] for axis in (1, 2)}
-    return standard_wcs.linear_matrix(cards | steps | {"CROTA1": roll, "CROTA2": roll}) / units[:, None]
+        roll = -number(cards, "CROTA1")
+    units = np.nan_to_num(arcsec_per_unit(cards), nan=1.0)[:, None]
+    return rotation(roll) @ (matrix * units) / units
 
 
-def stated_matrix(cards: Cards, prefix: str, *, diagonal: float) -> NDArray[np.float64]:
-    """Return the PC or CD cards as a matrix."""
-    return np.array([[number(cards, f"{prefix}{i}_{j}", diagonal * (i == j)) for j in (1, 2)] for i in (1, 2)], float)
+def axis_step(cards: Cards, row: int, column: int) -> float:
+    """Return the change along world axis ``row`` for a step along pixel axis ``column``, from CDELT and PC, or CD."""
+    if {key[:4] for key in cards} & {f"CD{row}_", f"PC{row}_"} == {f"CD{row}_"}:
+        return number(cards, f"CD{row}_{column}", 0)
+    return number(cards, f"CDELT{row}", 1) * number(cards, f"PC{row}_{column}", row == column)
 
 
 def set_matrix(cards: Cards, matrix: NDArray[np.float64]) -> None:
@@ -172,3 +181,11 @@ def rotation(degrees: float) -> NDArray[np.float64]:
 def pixel_area(matrix: NDArray[np.float64]) -> float:
     """Return the absolute determinant."""
     return float(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]))
+
+
+def linear_position(cards: Cards, x: ArrayLike, y: ArrayLike) -> NDArray[np.float64]:
+    """Return the arcsec west and north in a completed header. Over the disk, projections differ by 0.01 arcsec."""
+    x, y = np.subtract(x, cards["CRPIX1"] - 1.0), np.subtract(y, cards["CRPIX2"] - 1.0)
+    return np.array(
+        [cards[f"CRVAL{i}"] + cards[f"CDELT{i}"] * (cards[f"PC{i}_1"] * x + cards[f"PC{i}_2"] * y) for i in (1, 2)]
+    )

@@ -72,3 +72,9 @@ def _fits_value(value: Any) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''")[:66] + "'"
     return str(value) if isinstance(value, int) else f"{value:.17E}"
+
+
+def pair(cards: Cards, key: str, default: Any = math.nan) -> np.ndarray:
+    """Return the numbers of a card for axes 1 and 2, with a ``default`` for both or for each."""
+    values = np.array([number(cards, f"{key}{axis}") for axis in (1, 2)])
+    return np.where(np.isnan(values), default, values)

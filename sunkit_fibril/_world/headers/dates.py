@@ -1,15 +1,21 @@
 """Dates of observation, as ISO strings in UTC."""
 
 import re
+import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from astropy.time import Time
 from dateutil import parser
+from sunpy.map import GenericMap
 from sunpy.time import parse_time
+from sunpy.util import MetaDict
+from sunpy.util.exceptions import SunpyMetadataWarning
 
-from sunkit_fibril._utils.warnings import warn
+from sunkit_fibril._utils.warnings import ignoring, warn
 from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 
 # What a Map without a date reports, since sunpy needs one. It is never written to a header.
@@ -19,12 +25,14 @@ DATE_KEYS = ("DATE-OBS", "DATE-BEG", "DATE-AVG", "DATE-END")
 # The cards that can give each date, the best first.
 _SPELLINGS = {key: (key, key.replace("-", "_"), key.replace("DATE", "MJD")) for key in DATE_KEYS}
 # These are read only if those above do not give the time of the observation.
-_OTHER_KEYS = ("T_OBS", "MJD_OBS", "DATEOBS", "OBS-DATE", "OBS_DATE", "STARTOBS", "MJD")
+_OTHER_KEYS = ("T_OBS", "MJD_OBS", "DATEOBS", "DATE-UTC", "OBS-DATE", "OBS_DATE", "STARTOBS", "MJD", "T_REC")
 _JULIAN_KEYS = ("JD-OBS", "JD_OBS", "JD_UTC", "JD", "JULDATE")
 _CLOCK_KEYS = ("TIME-OBS", "TIME_OBS", "TIMEOBS", "OBS-TIME", "OBS_TIME", "UT", "UTC", "UT-OBS", "UTSTART", "UT-START")
 # These may also hold an exposure or a count of seconds, so they are taken only if they look like a clock.
-_VAGUE_CLOCK_KEY = re.compile(r"(UTC?|TIME|START|OBS)([-_]?(TIME|START|BEG|UTC?))?")
+_VAGUE_CLOCK_KEY = re.compile(r"(UTC?|TIME|STA?RT?|BEG|OBS)([-_]?(TIME|START|BEG|UTC?))?|(T|EXP)_?START")
 _TIME_SCALES = {"TAI": "tai", "IAT": "tai", "TT": "tt", "TDT": "tt", "ET": "tt", "TDB": "tdb"}
+# These are within a minute of UTC, or name no time scale at all. Others, such as a time zone, are not guessed.
+_LIKE_UTC = re.compile(r"(UT[C01]?|GMT|GPS|TC[GB]|M?JD|UNIVERSAL|COORDINATED)\b(?! ?[+-] ?[1-9]).*|")
 _MJD_ZERO, _JD_OF_MJD_ZERO = datetime(1858, 11, 17), 2400000.5
 # dateutil takes whatever a text leaves out from a default, so two defaults show what that is.
 _DEFAULTS = (datetime(2000, 1, 1, 0), datetime(2004, 3, 3, 1))
@@ -34,6 +42,8 @@ _OLD_FITS = re.compile(r"\d\d/\d\d/[5-9]\d(?!\d)")
 _OPEN_ORDER = re.compile(r"\d\d?[-/. ]\d\d?[-/. ]\d|\d{6}(?!\d)")
 # dateutil would also find an offset in "20-15-05", and reverses the sign of "UTC+2".
 _ISO_OFFSET = re.compile(r"(:\d\d|\d{4})(\.\d+)? ?[+-]\d\d(:?\d\d)?$")
+# Two readings of one header may differ by this much, between time scales or between the start and the middle.
+_SAME_SECONDS = 120
 
 
 class _Reading(NamedTuple):
@@ -65,7 +75,7 @@ def repair(cards: Cards) -> None:
         )
     for problem in problems:
         warn(f"{problem}, so it is not used.")
-    drop(cards, ["TIMESYS", *(key for spellings in _SPELLINGS.values() for key in spellings)])
+    drop(cards, ["TIMESYS", *chain(*_SPELLINGS.values()), *(() if readings else _OTHER_KEYS + _JULIAN_KEYS)])
     for key, found in (dates | {"DATE-OBS": readings}).items():
         # A later date without its time of day would move the coordinate frame to midnight.
         timed = [reading.date for reading in found if reading.has_time]
@@ -83,10 +93,7 @@ def parse_date(date: Any) -> str:
 
 def replace_date(cards: Cards, date: str) -> None:
     """Make ``date``, an ISO string in UTC, the only date of the observation."""
-    drop(
-        cards,
-        ["TIMESYS", "T_OBS", "TIME", *_CLOCK_KEYS, *(key for spellings in _SPELLINGS.values() for key in spellings)],
-    )
+    drop(cards, ["TIMESYS", "T_OBS", "TIME", *_CLOCK_KEYS, *chain(*_SPELLINGS.values())])
     cards["DATE-OBS"] = date
 
 
@@ -111,8 +118,10 @@ def _read_cards(cards: Cards, keys: tuple[str, ...], problems: list[str]) -> lis
             if reading.date == PLACEHOLDER_DATE:
                 continue
             day = stated.removesuffix("Z").removesuffix(".000").removesuffix("T00:00:00")
+            # A whole Julian day is noon.
+            day = day.removesuffix("T12:00:00") if key in _JULIAN_KEYS else day
             lacks_time = (day != stated or not reading.has_time) and ":" not in day
-            if lacks_time and key.endswith(("OBS", "BEG", "-DATE", "_DATE")) and (clock_key := _clock_key(cards)):
+            if lacks_time and not key.endswith(("AVG", "END")) and (clock_key := _clock_key(cards)):
                 named += f" with {clock_key} = {str(cards[clock_key])!r}"
                 clock = cards[clock_key]
                 hours = isinstance(clock, float) and 0 <= clock < 24
@@ -156,6 +165,8 @@ def _read(stated: str, system: str) -> _Reading:
         raise ValueError(stated)
     if len(days := sorted({str(each.date()) for each in moments})) > 1:
         raise _AmbiguousError(f"is ambiguous: it may mean {' or '.join(days)}")
+    if moment.tzinfo is None and system not in _TIME_SCALES and not _LIKE_UTC.fullmatch(system):
+        raise _AmbiguousError(f"is in the unknown time system TIMESYS = {system!r}")
     scale = _TIME_SCALES.get(moment.tzname() or "", _TIME_SCALES.get(system))
     has_time = moment.hour == other.hour
     moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
@@ -163,3 +174,18 @@ def _read(stated: str, system: str) -> _Reading:
         return _read(Time(moment, scale=scale, precision=6).utc.isot, "UTC")
     digits = "microseconds" if moment.microsecond % 1000 else "milliseconds"
     return _Reading(moment.isoformat(timespec=digits), has_time)
+
+
+def with_true_date(smap: GenericMap) -> GenericMap | None:
+    """Return the Map, with its date respelled if sunpy misreads it, or `None` if it has no date."""
+    # sunpy's instrument classes read dates by themselves, and take the clock's time for one that they cannot read.
+    meta, theirs = MetaDict(smap.meta), None
+    # A new Map, since one remembers the time of the clock that it once took.
+    with suppress(ValueError), ignoring(SunpyMetadataWarning):
+        date = type(smap)(smap.data, smap.meta).date.unix
+        theirs = date if abs(date - time.time()) > _SAME_SECONDS else None
+    repair(meta)
+    if "DATE-OBS" not in meta:
+        return None if theirs is None else smap
+    agree = theirs is not None and abs(theirs - Time(meta["DATE-OBS"]).unix) < _SAME_SECONDS
+    return smap if agree else type(smap)(smap.data, meta)

@@ -4,7 +4,7 @@ import numpy as np
 
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.headers import axes
-from sunkit_fibril._world.headers.cards import Cards, drop, number, text
+from sunkit_fibril._world.headers.cards import Cards, drop, number, pair, text
 
 KEYS = ("XCEN", "YCEN")
 
@@ -18,14 +18,14 @@ def repair(cards: Cards, original: Cards) -> None:
     for key in ("CUNIT1", "CUNIT2"):
         cards[key] = cards.get(key) or "arcsec"
     # Zeros in all four cards are as likely to be left over from a template as they are to mean disk centre.
-    if _pair(cards, "CRVAL", 0).any() or not centre.any():
+    if pair(cards, "CRVAL", 0).any() or not centre.any():
         return
-    middle = (_pair(original, "NAXIS", _pair(cards, "NAXIS", 0)) + 1) / 2
-    reference = _pair(original, "CRPIX", middle)
+    middle = (pair(original, "NAXIS", pair(cards, "NAXIS", 0)) + 1) / 2
+    reference = pair(original, "CRPIX", middle)
     if np.isin(reference, (0, 1)).all() or np.abs(reference - middle).max() <= 1:
         # The reference pixel has followed any cut or resampling, and the first middle keeps its distance from it.
-        steps = _pair(original, "CDELT", 1) / _pair(cards, "CDELT", 1) if _pair(cards, "CDELT", 1).all() else 1
-        pixel = _pair(cards, "CRPIX", middle) + (middle - reference) * steps
+        steps = pair(original, "CDELT", 1) / pair(cards, "CDELT", 1) if pair(cards, "CDELT", 1).all() else 1
+        pixel = pair(cards, "CRPIX", middle) + (middle - reference) * steps
         west_north = centre[::-1] if text(cards, "CTYPE1").startswith("HPLT") else centre
         cards["CRPIX1"], cards["CRPIX2"] = pixel.tolist()
         cards["CRVAL1"], cards["CRVAL2"] = (west_north / np.nan_to_num(axes.arcsec_per_unit(cards), nan=1)).tolist()
@@ -36,8 +36,3 @@ def repair(cards: Cards, original: Cards) -> None:
             cards.update(CRVAL1=0.0, CRVAL2=0.0)
         else:
             warn("XCEN and YCEN do not agree with CRPIX, and there is no CRVAL, so the image gets no pointing.")
-
-
-def _pair(cards: Cards, key: str, default: float | np.ndarray) -> np.ndarray:
-    values = np.array([number(cards, f"{key}{axis}") for axis in (1, 2)])
-    return np.where(np.isnan(values), default, values)

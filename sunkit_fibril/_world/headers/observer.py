@@ -2,6 +2,7 @@
 
 import math
 from datetime import datetime
+from typing import Any
 
 import astropy.units as u
 import erfa
@@ -12,7 +13,7 @@ from sunpy.coordinates import HeliographicStonyhurst
 from sunpy.sun import constants
 
 from sunkit_fibril._world.headers.cards import Cards, drop, number
-from sunkit_fibril._world.headers.dates import reference_date
+from sunkit_fibril._world.headers.dates import PLACEHOLDER_DATE, reference_date
 
 OBSERVER_KEYS = ("HGLN_OBS", "HGLT_OBS", "DSUN_OBS")
 _SITE_KEYS = ("OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z")
@@ -70,3 +71,16 @@ def _observer(cards: Cards) -> tuple[float, float, float]:
             place = SkyCoord(*position, frame="heliographic_carrington", obstime=date, observer="self")
             return float(place.transform_to(HeliographicStonyhurst).lon.deg), latitude, distance
     return on_earth(date)
+
+
+def frame_cards(frame: Any) -> Cards:
+    """Return the date, the Sun's radius and any observer of a helioprojective frame; nothing if it has no true date."""
+    if getattr(frame, "obstime", None) is None or (date := str(frame.obstime.utc.isot)) == PLACEHOLDER_DATE:
+        return {}
+    return {"DATE-OBS": date, "RSUN_REF": float(frame.rsun.to_value(u.m))} | observer_cards(frame.observer)
+
+
+def observer_cards(place: Any) -> Cards:
+    """Return the cards of an observer in Stonyhurst coordinates, or none for a name or `None`."""
+    values = (place.lon.deg, place.lat.deg, place.radius.to_value(u.m)) if hasattr(place, "lon") else ()
+    return dict(zip(OBSERVER_KEYS, map(float, values), strict=False))

@@ -5,6 +5,8 @@ from sunkit_fibril._world.headers.axes import NO_POINTING
 from sunkit_fibril._world.headers.cards import Cards, number, text
 
 ORIENTED_KEY = "ORIENTED"
+#: Marks coordinates as the image's own, so that nothing is aligned with them or measured from solar west.
+UNORIENTED: Cards = {ORIENTED_KEY: False, "WCSNAME": NO_POINTING}
 # The FITS axis of a Map that counts the exposures of a slit that stands still. Its arcsec are only placeholders.
 TIME_AXIS_KEY = "TIMEAXIS"
 
@@ -17,11 +19,6 @@ def apply_row_order(cards: Cards) -> None:
         cards["CDELT2"], cards["PC2_2"] = -abs(cards["CDELT2"]), abs(cards["PC2_2"])
     elif cards["CDELT1"] * cards["CDELT2"] * (cards["PC1_1"] * cards["PC2_2"] - cards["PC1_2"] * cards["PC2_1"]) > 0:
         warn("ROWORDER = 'TOP-DOWN' is not used, because the header's rotation already says where north is.")
-
-
-def disclaim_north(cards: Cards) -> None:
-    """Mark the coordinates as the image's own, so that nothing is aligned with them or measured from solar west."""
-    cards.update({ORIENTED_KEY: False, "WCSNAME": NO_POINTING})
 
 
 def says_unknown(cards: Cards) -> bool:

@@ -2,8 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import erfa
 import numpy as np
@@ -15,7 +13,6 @@ from sunkit_fibril._utils.warnings import FILTERS_LOCK, warn
 from sunkit_fibril._world.headers.cards import Cards, drop, header_text, number, text
 
 _DRAFT_MATRIX_KEY = re.compile(r"(PC|CD)(?:00(\d)00(\d)|0?(\d)_0?(\d))")
-_LINEAR_KEY = re.compile(r"(CDELT|CROTA)[12]|(PC|CD)[12]_[12]")
 _SIP_KEY = re.compile(r"[AB]_(ORDER|\d+_\d+)")
 _LOOKUP_KEYS = ("CPDIS1", "CPDIS2", "CQDIS1", "CQDIS2", "D2IMDIS1", "D2IMDIS2")
 # A distortion of up to this many pixels is left out.
@@ -37,17 +34,6 @@ def respell_matrix(cards: Cards) -> None:
             cards.setdefault(modern, cards.pop(key))
 
 
-def linear_matrix(cards: Cards) -> NDArray[np.float64]:
-    """Return the matrix that CDELT with PC or CROTA, or else CD, stands for. It is zero if they are singular."""
-    kept = {key: number(cards, key) for key in cards if _LINEAR_KEY.fullmatch(key)}
-    kept = {key: value for key, value in kept.items() if math.isfinite(value)}
-    try:
-        wcs = Wcsprm(header_text(_axis_types(cards, "-TAN") | kept).encode())
-        return np.asarray(wcs.get_cdelt()[:, None] * wcs.get_pc())
-    except ValueError:
-        return np.zeros((2, 2))
-
-
 def pop_pole(cards: Cards, reference: NDArray[np.float64], projection: str) -> tuple[NDArray[np.float64], float]:
     """
     Remove LONPOLE, LATPOLE and their PV equivalents, which sunpy ignores, and return what they come to.
@@ -65,7 +51,7 @@ def pop_pole(cards: Cards, reference: NDArray[np.float64], projection: str) -> t
     # In the usual projection, LATPOLE has no effect and LONPOLE is 180 by default.
     if not stated or (projection == "-TAN" and stated | {"LATPOLE": 0} == {"LONPOLE": 180, "LATPOLE": 0}):
         return reference, 0.0
-    header = _axis_types({}, projection) | stated
+    header = {"CTYPE1": f"HPLN{projection}", "CTYPE2": f"HPLT{projection}"} | stated
     if parameters:
         header |= {f"PV2_{m}": number(cards, key) for m in range(10) if (key := f"PV{3 - longitude_axis}_{m}") in cards}
     header |= {"CRVAL1": reference[0] / 3600, "CRVAL2": reference[1] / 3600}
@@ -82,21 +68,14 @@ def pop_distortion(cards: Cards) -> None:
         warn(f"The distortion that {tables[0]} names is not applied, so positions are only as good as the linear WCS.")
     polynomial = {key: value for key, value in cards.items() if _SIP_KEY.fullmatch(key)}
     drop(cards, [*tables, *polynomial])
-    if not {"A_ORDER", "B_ORDER"} <= polynomial.keys():
-        return
-    if not all(polynomial[key] in range(2, 21) for key in ("A_ORDER", "B_ORDER")):
+    if not all(polynomial.get(key) in range(2, 21) for key in ("A_ORDER", "B_ORDER")):
         return
     centre = {f"CRPIX{axis}": number(cards, f"CRPIX{axis}", 0) for axis in (1, 2)}
     with FILTERS_LOCK:
-        wcs = WCS(fits.Header(_axis_types({}, "-TAN-SIP") | centre | polynomial), fix=False)
+        wcs = WCS(fits.Header({"CTYPE1": "HPLN-TAN-SIP", "CTYPE2": "HPLT-TAN-SIP"} | centre | polynomial), fix=False)
     pixels = np.reshape(np.meshgrid(*(np.linspace(1, cards[f"NAXIS{axis}"], 9) for axis in (1, 2))), (2, -1)).T
     if (shift := np.hypot(*(wcs.pix2foc(pixels, 1) - pixels).T).max()) > _NEGLIGIBLE_DISTORTION:
         raise ValueError(
             f"The header's SIP distortion (A_ORDER, B_ORDER) moves pixels by up to {shift:.2g}, and a Map cannot hold "
             "it. Resample the image on to an undistorted WCS first, with reproject.reproject_interp."
         )
-
-
-def _axis_types(cards: Mapping[str, Any], projection: str) -> Cards:
-    names = ("HPLT", "HPLN") if str(cards.get("CTYPE1")).upper().startswith("HPLT") else ("HPLN", "HPLT")
-    return {"CTYPE1": names[0] + projection, "CTYPE2": names[1] + projection}

@@ -31,6 +31,8 @@ def repair(cards: Cards) -> None:
         stated = str(cards.pop("BUNIT")).strip()
         spelling = _standard_spelling(stated)
         cards.update({"SRCUNIT": stated} if spelling is None else {"BUNIT": spelling})
+    if text(cards, "INSTRUME") == "VBI" and "LINEWAV" in cards and "WAVELNTH" not in cards:
+        cards.update(WAVELNTH=cards["LINEWAV"], WAVEUNIT="nm")
     repair_wavelength(cards)
 
 

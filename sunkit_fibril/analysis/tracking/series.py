@@ -16,9 +16,8 @@ from sunkit_fibril._utils.errors import TimesError
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.fibrils.result import FibrilTracing
-from sunkit_fibril.io.dated_names import time_in_name
 from sunkit_fibril.io.results import is_result, kind_of_result
-from sunkit_fibril.io.sequences import frame_names, read_frame, split_frame_name
+from sunkit_fibril.io.sequences import frame_names, read_frame, split_frame_name, time_in_name
 from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES, sort_by_name
 
 _Path = str | os.PathLike[str]

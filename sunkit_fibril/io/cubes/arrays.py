@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 from astropy.io import fits
-from astropy.utils.exceptions import AstropyUserWarning
 
-from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.cube.blocks import CHUNK_VALUES, EAGER_VALUES
 from sunkit_fibril._world.headers.cards import Cards, as_cards
-from sunkit_fibril.io.fits_files import check_whole, damaged, is_zipped, reading
-from sunkit_fibril.io.scaling import physical_values
+from sunkit_fibril.io.fits_files import check_whole, is_zipped, open_fits, physical_values
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,9 @@ class _StoredArray:
 
     def __getitem__(self, key: Any) -> np.ndarray:
         # A memory map of its own for each piece, so that the pages read do not stay resident.
-        with (
-            reading(self.path),
-            ignoring(AstropyUserWarning),
-            fits.open(self.path, do_not_scale_image_data=True) as hdus,
-        ):
+        with open_fits(self.path, as_stored=True) as hdus:
             raw = (hdus[self.index].section if self.compressed else hdus[self.index].data)[key]
-            native = np.array(raw, raw.dtype.newbyteorder("="))
-        return physical_values(native, self.scaling).astype(self.dtype, copy=False)
+            return physical_values(raw, self.scaling).astype(self.dtype, copy=False)
 
 
 def stored_array(path: Path, hdus: fits.HDUList, index: int) -> Any:
@@ -51,7 +43,7 @@ def stored_array(path: Path, hdus: fits.HDUList, index: int) -> Any:
     cards, tiled = as_cards(hdu.header), isinstance(hdu, fits.CompImageHDU)
     scaling: Cards = {key: cards[key] for key in ("BSCALE", "BZERO", "BLANK") if key in cards}
     if (stored := fits.BITPIX2DTYPE.get(cards.get("BITPIX"))) is None:
-        raise damaged(path, f"BITPIX is {cards.get('BITPIX')!r}")
+        raise OSError(f"BITPIX is {cards.get('BITPIX')!r}")
     # Integers are held as floats too, so that they can be NaN.
     scaled = physical_values(np.zeros(1, stored), scaling | {"BLANK": np.nan}).dtype
     dtype = scaled if scaled.kind == "f" else np.dtype(np.float32)
@@ -71,12 +63,10 @@ def read_array(path: Path, hdus: fits.HDUList, index: int, row_axis: int, extra_
     chunks[row_axis] = max(1, CHUNK_VALUES // math.prod(chunks))
     if isinstance(hdu, fits.CompImageHDU):
         # A chunk of whole tiles, so that none is expanded twice for one read.
-        tile = [int(size) for size in hdu.tile_shape]
-        chunks = (
-            tile
-            if tile[row_axis] > 4 * chunks[row_axis]
-            else [-(-a // b) * b for a, b in zip(chunks, tile, strict=True)]
-        )
+        tall = hdu.tile_shape[row_axis] > 4 * chunks[row_axis]
+        chunks = [
+            int(tile if tall else -(-size // tile) * tile) for size, tile in zip(chunks, hdu.tile_shape, strict=True)
+        ]
     name = f"fits-{tokenize(str(array), chunks, path.stat().st_mtime_ns)}"
     meta = np.empty((0,) * array.ndim, array.dtype)
     return dask.array.from_array(array, tuple(chunks), name=name, fancy=False, meta=meta, inline_array=True)

@@ -14,7 +14,7 @@ from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.wcs import SHIFT_KEY, SHIFT_NUMBER_KEY
 from sunkit_fibril._world.headers.cards import Cards, text
 from sunkit_fibril.io.cubes.arrays import read_array
-from sunkit_fibril.io.fits_files import image_shape, reading
+from sunkit_fibril.io.fits_files import image_shape
 
 EXTENSION = "WCSDVARR"
 # The array axes of an image cube, after the scan.
@@ -35,10 +35,9 @@ def with_cavity_maps(meta: Cards, cards: Cards, hdus: fits.HDUList, index: int, 
     # The transposed (_sp) copy of a cube keeps the maps in the order of the image cube.
     ranks = [_IMAGE_CUBE_ORDER.get(text(cards, f"CTYPE{number}")[:4], 0) for number in numbers]
     order = np.argsort(np.argsort(ranks, kind="stable"))
-    with reading(file):
-        tables = {each.ver: number for number, each in enumerate(hdus) if each.name == EXTENSION}
-        claims = _tunings(hdus[index].header, shape[-spectral])
-        stored = {version: image_shape(hdus[number]) for version, number in tables.items()}
+    tables = {each.ver: number for number, each in enumerate(hdus) if each.name == EXTENSION}
+    claims = _tunings(hdus[index].header, shape[-spectral])
+    stored = {version: image_shape(hdus[number]) for version, number in tables.items()}
     stored = {version: (1,) * (len(shape) - len(own)) + own for version, own in stored.items()}
     lengths = {version: tuple(np.take(own, order)) for version, own in stored.items() if len(own) == len(shape)}
     if not claims and len(tables) == 1:

@@ -1,6 +1,7 @@
 """Scans of the Fast Imaging Solar Spectrograph, stored whole or as principal components and their coefficients."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -11,15 +12,16 @@ from ndcube import NDCube
 
 from sunkit_fibril._utils.errors import WavelengthsError
 from sunkit_fibril._utils.limits import check_cube_size, check_image_size
-from sunkit_fibril._world.cube.make import Medium, is_air
 from sunkit_fibril._world.cube.output import assemble
 from sunkit_fibril._world.cube.wcs import checked_wavelengths, description, spectral_wcs
 from sunkit_fibril._world.headers import image_header
 from sunkit_fibril._world.headers.cards import Cards, typed_value
 from sunkit_fibril._world.headers.instruments import fiss
-from sunkit_fibril._world.headers.no_wcs import parse_scale
+from sunkit_fibril._world.headers.scale import parse_scale
 from sunkit_fibril.io.cubes.arrays import read_array
-from sunkit_fibril.io.fits_files import damaged, first_block, header_dict, image_shape, naming, open_fits, reading
+from sunkit_fibril.io.cubes.options import CubeOptions
+from sunkit_fibril.io.files import first_block
+from sunkit_fibril.io.fits_files import header_dict, image_shape, open_fits
 from sunkit_fibril.io.layers import Layers
 
 COMPONENTS_NAME = re.compile(r"^FISS_.*_p\.fi?ts(\.gz)?$", re.IGNORECASE)
@@ -42,7 +44,7 @@ def is_compressed(file: Path) -> bool:
 
 def components_file(file: Path) -> Path:
     """Return the ``_p`` file that goes with a ``_c`` file. One may serve many scans."""
-    with open_fits(file) as hdus, reading(file):
+    with open_fits(file) as hdus:
         stated = hdus[0].header.get("PFILE")
     if not stated:
         raise ValueError(f"{str(file)!r} holds only the principal components of a FISS scan. Give its _c file.")
@@ -54,60 +56,54 @@ def components_file(file: Path) -> Path:
     raise FileNotFoundError(f"{str(file)!r} is a compressed FISS scan, and needs {name!r} in the same folder.")
 
 
-def read_fiss(file: Path, wavelengths: np.ndarray | None, scale: u.Quantity | None, medium: Medium) -> NDCube:
+def read_scan(file: Path, options: CubeOptions) -> NDCube:
     """Return a scan as (wavelength, position along the slit, step of the raster)."""
-    data, cards = _expand_pair(file) if is_compressed(file) else _read_uncompressed(file)
-    if wavelengths is None and (wavelengths := fiss.wavelengths(cards, len(data))) is None:
-        raise WavelengthsError(f"{str(file)!r} has no wavelength calibration in its header. Give wavelengths=.")
+    options.refuse("a FISS scan", "hdu", "spectral_axis", "scan", "stokes")
+    data, cards = _read(file)
+    if (wavelengths := options.wavelengths) is None and (wavelengths := fiss.wavelengths(cards, len(data))) is None:
+        raise WavelengthsError("It has no wavelength calibration in its header. Give wavelengths=.")
     if len(wavelengths) != len(data):
-        raise WavelengthsError(f"There are {len(wavelengths)} wavelengths, but {str(file)!r} has {len(data)}.")
-    steps = None if scale is None else parse_scale(scale)
-    with naming(file):
-        sky = image_header(fiss.sky_cards(cards, steps), data.shape[1:])
-        wcs = spectral_wcs(sky, checked_wavelengths(wavelengths * u.AA), axis=3, in_air=is_air(medium or "air"))
+        raise WavelengthsError(f"There are {len(wavelengths)} wavelengths, but the scan has {len(data)}.")
+    steps = None if options.scale is None else parse_scale(options.scale)
+    sky = image_header(fiss.sky_cards(cards, steps), data.shape[1:])
+    wcs = spectral_wcs(sky, checked_wavelengths(wavelengths * u.AA), axis=3, in_air=options.medium != "vacuum")
     return NDCube(data, wcs, meta=description(sky), unit=u.DN)
 
 
 def fiss_layers(file: Path) -> Layers:
     """Return the image at each wavelength."""
-    data, cards = _expand_pair(file) if is_compressed(file) else _read_uncompressed(file)
+    data, cards = _read(file)
     return Layers(file, (len(data),), lambda index: (np.array(data[index[0]]), fiss.sky_cards(cards, None)))
 
 
-def _read_uncompressed(file: Path) -> tuple[Any, Cards]:
+def _stored(file: Path, axes: int, check_size: Callable[[tuple[int, ...]], None]) -> tuple[Any, fits.Header]:
     with open_fits(file) as hdus:
-        with reading(file):
-            shape, cards = image_shape(hdus[0]), header_dict(hdus[0].header)
-        if len(shape) != 3 or 0 in shape:
-            raise damaged(file, f"a FISS scan has three axes, but its shape is {shape}")
-        check_cube_size(shape)
-        return read_array(file, hdus, 0, 1, []).T, cards
+        if len(shape := image_shape(hdus[0])) != axes or 0 in shape:
+            raise OSError(f"it should have {axes} axes, but its shape is {shape}")
+        check_size(shape)
+        return read_array(file, hdus, 0, 1, []), hdus[0].header
 
 
-def _expand_pair(file: Path) -> tuple[Any, Cards]:
-    other = components_file(file)
-    with open_fits(file) as hdus, open_fits(other) as other_hdus:
-        with reading(file):
-            stored, cards = image_shape(hdus[0]), _original_cards(hdus[0].header)
-        with reading(other):
-            basis = image_shape(other_hdus[0])
-        if len(stored) != 3 or len(basis) != 2 or not 0 < stored[2] - 1 <= basis[0] or 0 in (*stored, *basis):
-            raise damaged(file, f"its coefficients, {stored}, do not fit the components in {other.name}, {basis}")
-        if cards.get("NAXIS1", basis[1]) != basis[1]:
-            raise damaged(file, f"it had {cards['NAXIS1']} wavelengths, but {other.name} has {basis[1]}")
-        shape = basis[1], stored[1], stored[0]
-        check_cube_size(shape)
-        # Both files are held whole, as an image is.
-        check_image_size(stored)
-        check_image_size(basis)
-        coefficients = np.asarray(read_array(file, hdus, 0, 1, []))
-        components = np.asarray(read_array(other, other_hdus, 0, 0, []))[: stored[2] - 1]
+def _read(file: Path) -> tuple[Any, Cards]:
+    if not is_compressed(file):
+        data, header = _stored(file, 3, check_cube_size)
+        return data.T, header_dict(header)
+    # Both files are held whole, as an image is.
+    components = np.asarray(_stored(other := components_file(file), 2, check_image_size)[0])
+    coefficients, header = _stored(file, 3, check_image_size)
+    coefficients, cards = np.asarray(coefficients), _original_cards(header)
+    (columns, rows, count), wavelengths = coefficients.shape, components.shape[1]
+    if not 0 < count - 1 <= len(components):
+        raise OSError(f"it has {count - 1} coefficients, but {other.name} has {len(components)} components")
+    if cards.get("NAXIS1", wavelengths) != wavelengths:
+        raise OSError(f"it had {cards['NAXIS1']} wavelengths, but {other.name} has {wavelengths}")
+    check_cube_size(shape := (wavelengths, rows, columns))
 
     def expand(rows: slice) -> np.ndarray:
-        pixels = coefficients[:, rows].swapaxes(0, 1).reshape(-1, stored[2])
+        pixels = coefficients[:, rows].swapaxes(0, 1).reshape(-1, count)
         # The last coefficient is the logarithm of a factor for the whole spectrum.
         with np.errstate(all="ignore"):
-            return np.asarray(components.T @ (pixels[:, :-1] * 10 ** pixels[:, -1:]).T, np.float32)
+            return np.asarray(components[: count - 1].T @ (pixels[:, :-1] * 10 ** pixels[:, -1:]).T, np.float32)
 
     return assemble(expand, shape, lazy=False), cards
 

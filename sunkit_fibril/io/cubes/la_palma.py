@@ -3,24 +3,21 @@
 import math
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-import astropy.units as u
 import numpy as np
 from ndcube import NDCube
 
-from sunkit_fibril._utils.errors import WavelengthsError
-from sunkit_fibril._utils.limits import check_cube_size, check_image_size
-from sunkit_fibril._world.cube.make import Medium, is_air
+from sunkit_fibril._utils.errors import ScaleError, WavelengthsError
+from sunkit_fibril._utils.limits import check_cube_size
+from sunkit_fibril._world.cube.make import is_air
 from sunkit_fibril._world.cube.wcs import SCAN_TYPE, description, spectral_wcs
 from sunkit_fibril._world.headers.cards import Cards
-from sunkit_fibril._world.headers.orientation import disclaim_north
+from sunkit_fibril._world.headers.orientation import UNORIENTED
 from sunkit_fibril._world.make_map import sky_cards
 from sunkit_fibril._world.maps import as_float
 from sunkit_fibril._world.wcs import RelabelledWCS
-from sunkit_fibril.io.cubes.selection import checked_index
-from sunkit_fibril.io.fits_files import damaged, needs_scale
+from sunkit_fibril.io.cubes.options import CubeOptions
 from sunkit_fibril.io.layers import Layers
 from sunkit_fibril.io.suffixes import LA_PALMA_SUFFIXES
 
@@ -31,16 +28,6 @@ _TYPES = {"1": "u1", "2": "i2", "3": "i4", "4": "f4"}
 _BYTE_ORDERS = {"l": "<", "b": ">"}
 
 
-@dataclass(frozen=True)
-class _Header:
-    dtype: np.dtype
-    frames: int
-    rows: int
-    columns: int
-    stokes: int
-    stokes_names: str
-
-
 def matches(file: Path) -> bool:
     """Tell whether a file starts as a La Palma cube does, or else is named as one and is not FITS."""
     start = _header_text(file)
@@ -49,60 +36,58 @@ def matches(file: Path) -> bool:
     )
 
 
-def read_la_palma(
-    file: Path,
-    wavelengths: np.ndarray | None,
-    scale: u.Quantity | None,
-    medium: Medium,
-    scan: int | None,
-    stokes: int | None,
-) -> NDCube:
+def read_scan(file: Path, options: CubeOptions) -> NDCube:
     """Map the file into memory as (scan, Stokes, wavelength, row, column), without the axes that are chosen."""
-    header = _read_header(file)
-    check_image_size((header.rows, header.columns))
-    shape = _shape(file, header, wavelengths)
-    assert wavelengths is not None
-    check_cube_size(shape[2:])
-    frames = _mapped(file, header)
-    if scale is None:
-        raise needs_scale(file, "a La Palma cube does not record one.")
-    item = checked_index("scan", scan, shape[0]), checked_index("stokes", stokes, shape[1])
-    data = frames.reshape(shape)[item]
-
-    cards = sky_cards(shape[3:], scale=scale)
-    disclaim_north(cards)
-    kept = [
-        kind for kind, index in zip((SCAN_TYPE, "custom:stokes_index"), item, strict=True) if isinstance(index, slice)
-    ][::-1]
+    options.refuse("a La Palma cube", "hdu", "spectral_axis")
+    data, names = _mapped(file, 0 if options.wavelengths is None else len(options.wavelengths))
+    if options.wavelengths is None:
+        raise WavelengthsError(
+            "A La Palma cube does not record its wavelengths. Give wavelengths=, or name CRISPEX's spectfile there."
+        )
+    if options.scale is None:
+        raise ScaleError("a La Palma cube does not record one.")
+    item = options.along("scan", data.shape[0]), options.along("stokes", data.shape[1])
+    cards = sky_cards(data.shape[3:], scale=options.scale) | UNORIENTED
+    kept = [kind for kind, index in (("custom:stokes_index", item[1]), (SCAN_TYPE, item[0])) if index == slice(None)]
     axes: Cards = {f"{key}{axis}": 1.0 for axis in range(4, 4 + len(kept)) for key in ("CRPIX", "CDELT")}
-    if isinstance(item[1], slice) and "iquv".startswith(header.stokes_names):
+    if isinstance(item[1], slice) and "iquv".startswith(names):
         axes |= {"CTYPE4": "STOKES", "CRVAL4": 1.0}
-    wcs = spectral_wcs(cards | axes, wavelengths, axis=3, in_air=is_air(medium))
-    return NDCube(data, RelabelledWCS(wcs, ["", "", "", *kept]) if kept else wcs, meta=description(cards))
+    wcs = spectral_wcs(cards | axes, options.wavelengths, axis=3, in_air=is_air(options.medium))
+    return NDCube(data[item], RelabelledWCS(wcs, ["", "", "", *kept]) if kept else wcs, meta=description(cards))
 
 
 def la_palma_layers(file: Path) -> Layers:
     """Return the frames. Those of a cube with a ``_sp`` twin are arranged as (scan, Stokes, wavelength)."""
-    header = _read_header(file)
-    if TRANSPOSED_NAME.search(file.name):
-        _shape(file, header, None)
-    check_image_size((header.rows, header.columns))
-    twin, frames = transposed_twin(file), _mapped(file, header)
-    lengths = _shape(file, header, np.ones(_read_header(twin).columns))[:3] if twin else (header.frames,)
-    shape = tuple(length for length in lengths if length > 1)
-    cards: Cards = {}
-    disclaim_north(cards)
-    stack = frames.reshape(*shape, header.rows, header.columns)
-    is_series = lengths[0] > 1 and (twin is not None or header.stokes == 1)
-    return Layers(file, shape, lambda index: (as_float(stack[index]), dict(cards)), 0 if is_series else None)
+    data = _mapped(file, 0)[0]
+    shape = tuple(length for length in data.shape[:3] if length > 1)
+    stack, time_axis = data.reshape(shape + data.shape[3:]), 0 if len(data) > 1 else None
+    return Layers(file, shape, lambda index: (as_float(stack[index]), dict(UNORIENTED)), time_axis)
 
 
-def _mapped(file: Path, header: _Header) -> np.memmap:
-    shape = header.frames, header.rows, header.columns
-    expected, size = _HEADER_BYTES + math.prod(shape) * header.dtype.itemsize, file.stat().st_size
+def _mapped(file: Path, count: int) -> tuple[np.ndarray, str]:
+    """Return the frames as scans of ``count`` wavelengths, which is 0 if unknown, and the Stokes parameters' names."""
+    dtype, (frames, rows, columns, stokes), names = _read_header(file)
+    if TRANSPOSED_NAME.search(file.name) or (columns == count and frames > rows * count):
+        raise ValueError(
+            "It is a transposed (_sp) cube, which holds a frame of spectra for each pixel. Give the image cube that "
+            "goes with it, whose name usually ends in _im."
+        )
+    # A wrong count may divide the frames too, and would mix the scans. The transposed cube records the right one.
+    stated = _read_header(twin)[1][2] if (twin := _transposed_twin(file)) else 0
+    if count and stated not in (0, count):
+        raise WavelengthsError(f"There are {count} wavelengths, but {str(twin)!r} shows that the cube has {stated}.")
+    # Without a count, the frames are one series, unless they are of several Stokes parameters.
+    scan = (stokes, count or stated) if count or stated else (1, 1 if stokes == 1 else frames)
+    if frames % math.prod(scan):
+        raise WavelengthsError(
+            f"It has {frames} frames, which do not divide into scans of {scan[1]} wavelengths and {stokes} Stokes "
+            "parameter(s). Give the wavelengths of this cube."
+        )
+    check_cube_size((scan[1], rows, columns))
+    expected, size = _HEADER_BYTES + frames * rows * columns * dtype.itemsize, file.stat().st_size
     if size != expected:
-        raise damaged(file, f"its header describes {expected:,} bytes, but it has {size:,}")
-    return np.memmap(file, header.dtype, "r", _HEADER_BYTES, shape)
+        raise OSError(f"its header describes {expected:,} bytes, but it has {size:,}")
+    return np.memmap(file, dtype, "r", _HEADER_BYTES).reshape(-1, *scan, rows, columns), names
 
 
 def _header_text(file: Path) -> str:
@@ -110,7 +95,8 @@ def _header_text(file: Path) -> str:
         return stream.read(_HEADER_BYTES).decode("latin-1").lower()
 
 
-def _read_header(file: Path) -> _Header:
+def _read_header(file: Path) -> tuple[np.dtype, list[int], str]:
+    """Return the type, the numbers of frames, rows, columns and Stokes parameters, and the names of the last."""
     fields = dict(re.findall(r"(\w+)\s*=\s*(\[[^\]]*\]|[^\s,:\0]*)", _header_text(file))[::-1])
     names = re.sub("[^a-z]", "", fields.get("stokes", "i"))
     fields = {"ns": str(len(names))} | ({"nt": "1"} if fields.get("dims") == "2" else {}) | fields
@@ -118,39 +104,12 @@ def _read_header(file: Path) -> _Header:
     for name, pattern in valid.items():
         if not re.fullmatch(pattern, fields.get(name, "")):
             fault = f"{name}={fields[name][:20]!r}" if name in fields else f"no {name}"
-            raise OSError(
-                f"{str(file)!r} is damaged, or is not a La Palma cube of datatype 1 to 4: its header has {fault}."
-            )
+            raise OSError(f"the header of {file.name} has {fault}; a La Palma cube must be of datatype 1 to 4")
     dtype = np.dtype(_BYTE_ORDERS[fields["endian"][0]] + _TYPES[fields["datatype"]])
-    frames, rows, columns, stokes = (int(fields[name]) for name in ("nt", "ny", "nx", "ns"))
-    return _Header(dtype, frames, rows, columns, stokes, names)
+    return dtype, [int(fields[name]) for name in ("nt", "ny", "nx", "ns")], names
 
 
-def _shape(file: Path, header: _Header, wavelengths: np.ndarray | None) -> tuple[int, ...]:
-    count = 0 if wavelengths is None else len(wavelengths)
-    if TRANSPOSED_NAME.search(file.name) or (header.columns == count and header.frames > header.rows * count):
-        raise ValueError(
-            f"{str(file)!r} is a transposed (_sp) cube, which holds a frame of spectra for each pixel. Give the image "
-            "cube that goes with it, whose name usually ends in _im."
-        )
-    if not count:
-        raise WavelengthsError(
-            f"{str(file)!r} is a La Palma cube, which does not record its wavelengths. Give them with wavelengths=, "
-            "or name CRISPEX's spectfile there."
-        )
-    scans, remainder = divmod(header.frames, header.stokes * count)
-    if remainder:
-        raise WavelengthsError(
-            f"{str(file)!r} has {header.frames} frames, which do not divide into scans of {count} wavelengths and "
-            f"{header.stokes} Stokes parameter(s). Give the wavelengths of this cube."
-        )
-    # A wrong count may divide too, and would mix the scans. The transposed cube records the right one.
-    if (twin := transposed_twin(file)) and (stated := _read_header(twin).columns) != count:
-        raise WavelengthsError(f"There are {count} wavelengths, but {str(twin)!r} shows that the cube has {stated}.")
-    return scans, header.stokes, count, header.rows, header.columns
-
-
-def transposed_twin(file: Path) -> Path | None:
+def _transposed_twin(file: Path) -> Path | None:
     """Return the ``_sp`` cube of ``X_im.icube`` or of ``X.icube``, if it lies beside it."""
     stems = [re.sub(r"(?<=[._])im(?=\.|$)", "sp", file.stem), f"{file.stem}_sp", f"{file.stem}.sp"]
     twins = (file.with_name(stem + end) for stem in stems for end in (file.suffix, *LA_PALMA_SUFFIXES))

@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import astropy.units as u
 from ndcube import NDCube
@@ -14,9 +13,9 @@ from sunkit_fibril._world.cube.wavelength_units import absolute_wavelengths
 from sunkit_fibril._world.cube.wcs import checked_wavelengths
 from sunkit_fibril.io.cubes import fiss, folders, la_palma
 from sunkit_fibril.io.cubes.fits_cubes import read_fits_cube
-from sunkit_fibril.io.cubes.selection import checked_index
+from sunkit_fibril.io.cubes.options import CubeOptions
 from sunkit_fibril.io.cubes.wavelength_lists import read_wavelengths
-from sunkit_fibril.io.fits_files import existing_file, first_block
+from sunkit_fibril.io.files import existing_file, first_block, reading
 
 
 def read_cube(
@@ -98,24 +97,23 @@ def read_cube(
         raise ValueError("wavelength_unit and line_center need wavelengths or wavelength_card. Give one, or leave out.")
     if isinstance(wavelengths, str | os.PathLike):
         wavelengths = read_wavelengths(wavelengths)
-    given = None
     if wavelengths is not None:
-        given = checked_wavelengths(absolute_wavelengths(wavelengths, wavelength_unit, line_center))
-
+        wavelengths = checked_wavelengths(absolute_wavelengths(wavelengths, wavelength_unit, line_center))
+    options = CubeOptions(wavelengths, scale, hdu, spectral_axis, medium, scan, stokes)
     if isinstance(path, str | os.PathLike) and (folder := Path(path).expanduser()).is_dir():
-        _refuse_unused("a folder of images", scan, stokes, spectral_axis=spectral_axis)
-        card = None if wavelength_card is None else folders.Card(wavelength_card, wavelength_unit, line_center)
-        cube = folders.read_folder(folder, given, card, scale, hdu, medium)
+        cube = folders.read_folder(folder, options, wavelength_card, wavelength_unit, line_center)
     elif wavelength_card is not None:
         raise ValueError(f"wavelength_card is for a folder of images, but {str(existing_file(path))!r} is a file.")
-    elif la_palma.matches(file := existing_file(path)):
-        _refuse_unused("a La Palma cube", hdu=hdu, spectral_axis=spectral_axis)
-        cube = la_palma.read_la_palma(file, given, scale, medium, scan, stokes)
-    elif fiss.matches(file):
-        _refuse_unused("a FISS scan", scan, stokes, hdu=hdu or None, spectral_axis=spectral_axis)
-        cube = fiss.read_fiss(file, given, scale, medium)
     else:
-        cube = read_fits_cube(file, given, scale, hdu, spectral_axis, medium, scan, stokes)
+        with reading(file := existing_file(path)):
+            read = (
+                la_palma.read_scan
+                if la_palma.matches(file)
+                else fiss.read_scan
+                if fiss.matches(file)
+                else read_fits_cube
+            )
+            cube = read(file, options)
     if not infer_fill:
         cube.meta[INFER_FILL_KEY] = False
     return cube
@@ -133,11 +131,3 @@ def is_companion(path: Path) -> bool:
     if (stem := path.name.removesuffix("_sp.fits")) != path.name and re.search(rb"NAXIS   = +5 ", first_block(path)):
         return any(path.with_name(stem + end).is_file() for end in ("_im.fits", ".fits"))
     return bool(fiss.COMPONENTS_NAME.search(path.name) or la_palma.TRANSPOSED_NAME.search(path.name))
-
-
-def _refuse_unused(kind: str, scan: int | None = None, stokes: int | None = None, **options: Any) -> None:
-    checked_index("scan", scan, 1)
-    checked_index("stokes", stokes, 1)
-    for name, value in options.items():
-        if value is not None:
-            raise ValueError(f"{name} has no meaning for {kind}. Leave it out.")

@@ -11,7 +11,7 @@ import numpy as np
 from sunkit_fibril._utils.errors import describe
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.cube.wavelength_units import unit_in_text, wavelength_unit
-from sunkit_fibril.io.fits_files import damaged, existing_file, first_block
+from sunkit_fibril.io.files import existing_file, file_format, reading
 
 MAX_LIST_BYTES = 2**22
 
@@ -33,17 +33,13 @@ def read_wavelengths(path: str | os.PathLike[str]) -> u.Quantity:
     file = existing_file(path)
     if file.stat().st_size > MAX_LIST_BYTES:
         raise ValueError(f"{str(file)!r} is too large for a list of wavelengths: the limit is 4 MB.")
-    if first_block(file).startswith(b"SR\0"):
-        return _read_idl(file)
-
     from bs4 import UnicodeDammit
 
-    try:
-        return parse_wavelengths(
-            UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-        )
-    except ValueError as error:
-        raise ValueError(f"{str(file)!r} is not a list of wavelengths: {error}") from None
+    with reading(file):
+        if file_format(file) == "IDL save":
+            return _read_idl(file)
+        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        return parse_wavelengths(text or "")
 
 
 def parse_wavelengths(text: str) -> u.Quantity:
@@ -65,7 +61,7 @@ def parse_wavelengths(text: str) -> u.Quantity:
             if row := [float(word.lower().replace("d", "e")) for word in words if word not in others]:
                 rows.append(row)
     if len(units) > 1:
-        raise ValueError("it mixes several units.")
+        raise ValueError("its wavelengths are in several units.")
     values = _one_list(rows)
     # Under a heading, a line that ends with one more such number is a spoiled first value, and no heading.
     last = re.fullmatch(rf"[^\d#%!;]*?({_NUMBER.pattern})\s*", heading[-1]) if len(heading) > 1 else None
@@ -77,7 +73,7 @@ def parse_wavelengths(text: str) -> u.Quantity:
 def _one_list(rows: list[list[float]]) -> np.ndarray:
     """Join rows that are one list, wrapped or numbered, and refuse a table."""
     if not rows:
-        raise ValueError("it holds no numbers.")
+        raise ValueError("it holds no numbers, so it is not a list of wavelengths.")
     numbered = rows[0][0] in (0, 1) and all(row[:-1] == [rows[0][0] + index] for index, row in enumerate(rows))
     if numbered and len(rows) > 1:
         return np.array([row[1] for row in rows])
@@ -103,7 +99,7 @@ def _read_idl(file: Path) -> u.Quantity:
         except Exception as error:
             problem = describe(error)
     if problem:
-        raise damaged(file, problem[:100])
+        raise OSError(problem[:100])
     name = next((name for name in _IDL_NAMES if name in saved), None)
     stored = np.atleast_1d(np.squeeze(saved.get(name, "")))
     if stored.ndim != 1 or stored.dtype.kind not in "iuf" or not stored.size:
@@ -122,5 +118,5 @@ def _check_records(file: Path) -> None:
     while content[place : place + 4] != end_marker:
         following = int.from_bytes(content[place + 8 : place + 12] + content[place + 4 : place + 8])
         if not place < following < len(content):
-            raise damaged(file, "its records do not follow one another")
+            raise OSError("its records do not follow one another")
         place = following

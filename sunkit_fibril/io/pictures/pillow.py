@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from PIL import ExifTags, ImageOps, Jpeg2KImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from sunkit_fibril._utils.limits import check_image_size
-from sunkit_fibril.io.fits_files import reading
 
 # Opened by class, since PIL.Image.open has a size limit of its own, lower than ours and global.
 PICTURE_FORMATS: dict[str, Any] = {
@@ -23,7 +22,7 @@ _GREY_MODES = ("L", "I", "I;16", "I;16B", "F")
 
 def png_stack(path: Path) -> tuple[int, ...]:
     """Return the number of frames of an animation, or nothing for a still picture."""
-    with reading(path), PngImagePlugin.PngImageFile(path) as picture:
+    with PngImagePlugin.PngImageFile(path) as picture:
         return (picture.n_frames,) if picture.n_frames > 1 else ()
 
 
@@ -31,17 +30,15 @@ def read_with_pillow(path: Path, kind: str, number: int) -> NDArray[Any]:
     """Return grey values, or channels along a last axis. The last of two or four channels is alpha."""
     # Given a name, Pillow would map an uncompressed TIFF into memory, and scramble one that is turned by 90 degrees.
     with path.open("rb") as file:
-        with reading(path):
-            picture = PICTURE_FORMATS[kind](file)
+        picture = PICTURE_FORMATS[kind](file)
         check_image_size(picture.size[::-1])
-        with reading(path):
-            picture.seek(number)
-            # Pillow cuts the channels of a colour PNG to 8 bits.
-            if kind == "PNG" and picture.mode in ("RGB", "RGBA") and picture.n_frames == 1:
-                orientation = picture.getexif().get(ExifTags.Base.Orientation)
-                return upright(imagecodecs.png_decode(path.read_bytes()), orientation)
-            ImageOps.exif_transpose(picture, in_place=True)
-            pixels = np.asarray(picture if picture.mode in _GREY_MODES else picture.convert("RGBA"))
+        picture.seek(number)
+        # Pillow cuts the channels of a colour PNG to 8 bits.
+        if kind == "PNG" and picture.mode in ("RGB", "RGBA") and picture.n_frames == 1:
+            orientation = picture.getexif().get(ExifTags.Base.Orientation)
+            return upright(imagecodecs.png_decode(path.read_bytes()), orientation)
+        ImageOps.exif_transpose(picture, in_place=True)
+        pixels = np.asarray(picture if picture.mode in _GREY_MODES else picture.convert("RGBA"))
     if pixels.ndim == 2 and "transparency" in picture.info:
         return np.dstack([pixels, pixels != picture.info["transparency"]])
     return pixels

@@ -9,13 +9,12 @@ import tifffile
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.limits import check_image_size
-from sunkit_fibril.io.fits_files import reading
 from sunkit_fibril.io.pictures.pillow import read_with_pillow, upright
 
 
 def tiff_stack(path: Path) -> tuple[int, ...]:
     """Return the numbers of images in a stack: of times, depths and channels for ImageJ, and else only one."""
-    with reading(path), tifffile.TiffFile(path, is_ome=False) as tiff:
+    with tifffile.TiffFile(path, is_ome=False) as tiff:
         first, imagej = tiff.pages.first, tiff.imagej_metadata or {}
         # A second page may be a thumbnail.
         pages = len(tiff.pages) if any(other.shape == first.shape for other in tiff.pages[1:3]) else 1
@@ -36,7 +35,7 @@ def _planes_in(page: Any) -> int:
 
 def read_tiff(path: Path, number: int) -> NDArray[Any]:
     """Read with tifffile, which keeps every type of number, or with Pillow if the colours are not grey or RGB."""
-    with reading(path), tifffile.TiffFile(path, is_ome=False) as tiff:
+    with tifffile.TiffFile(path, is_ome=False) as tiff:
         planes = _planes_in(tiff.pages.first)
         page: Any = tiff.pages.get(number // planes)
         if _planes_in(page) != planes:

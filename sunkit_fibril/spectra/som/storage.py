@@ -4,7 +4,8 @@ import os
 from dataclasses import asdict
 from typing import Any
 
-from sunkit_fibril.io.fits_files import existing_file, open_fits
+from sunkit_fibril.io.files import existing_file
+from sunkit_fibril.io.fits_files import open_fits
 from sunkit_fibril.io.results import StoredResult, read_result
 from sunkit_fibril.spectra.som.brightness import Brightness
 from sunkit_fibril.spectra.som.input import Channels

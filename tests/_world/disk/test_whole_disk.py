@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from PIL import Image
+from scipy import ndimage
 from sunpy.coordinates import sun
 
 import sunkit_fibril as sf
@@ -97,3 +98,12 @@ def test_a_field_stop_is_not_the_limb_of_a_distorted_sun(real_data, name):
         sf.read_map(path, date=DATE)
     with pytest.raises(ValueError, match="spoiled full disk: no round limb"):
         sf.trace_fibrils(sf.read_map(path, scale=1.055 * u.arcsec / u.pix), method="threshold")
+
+
+@pytest.mark.parametrize("loss", [0.3, 0.6])
+def test_a_vignetted_round_field_is_not_the_sun(loss, tmp_path):
+    field = 1 + ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 300)), 3)
+    radius = np.hypot(*(np.indices(field.shape) - 150)) / 135
+    fits.writeto(path := tmp_path / "field.fits", field * (1 - loss * radius**2) * (radius < 1))
+    with pytest.raises(ValueError, match="No limb of the whole Sun"):
+        sf.read_map(path, date=DATE)

@@ -70,3 +70,32 @@ def test_a_stated_rotation_overrules_the_row_order_aloud(cards, write):
     with pytest.warns(sf.SunkitFibrilWarning, match="ROWORDER"):
         smap = sf.read_map(write(cards | {"ROWORDER": "TOP-DOWN", "CROTA2": 90}))
     assert_allclose(SkyGrid.from_map(smap).pixel_matrix, [[0, -0.5], [0.5, 0]], atol=1e-9)
+
+
+def test_text_in_place_of_a_number_is_never_zero(cards, write):
+    assert not SkyGrid.from_map(sf.read_map(write(cards | {"CRVAL2": "N/A"}))).has_pointing
+    with pytest.raises(ValueError, match="CROTA2 = '30 deg', which is not a number"):
+        sf.read_map(write(cards | {"CROTA2": "30 deg"}))
+
+
+def test_arcsec_that_are_labelled_as_degrees_are_refused(cards, write):
+    header = cards | {"CUNIT1": "deg", "CUNIT2": "deg", "CDELT1": 0.1, "CDELT2": 0.1}
+    with pytest.raises(ValueError, match=r"30 degrees wide.*scale="):
+        sf.read_map(write(header, np.ones((20, 300))))
+
+
+@pytest.mark.parametrize("stated", [{}, ZEROS])
+def test_an_instrument_that_sunpy_knows_may_lack_cards(stated, write):
+    header = SOLARSOFT | stated | {"INSTRUME": "SOT/NB", "TELESCOP": "HINODE", "CUNIT1": "arcsec", "CUNIT2": "arcsec"}
+    assert sf.read_map(write(header)).center.Tx.arcsec == pytest.approx(-300)
+
+
+def test_a_spectral_step_of_zero_is_refused(cards, write):
+    header = cards | {"CTYPE3": "WAVE", "CUNIT3": "nm", "CRVAL3": 656.3, "CDELT3": 0}
+    with pytest.raises(ValueError, match="CDELT other than 0"):
+        sf.read_cube(write(header, np.ones((3, 20, 30))))
+
+
+def test_a_reference_day_does_not_move_a_series_to_midnight(cards, write):
+    header = cards | {"CTYPE3": "TIME", "CRPIX3": 1, "CDELT3": 12, "DATEREF": "2020-09-01"}
+    assert sf.read_sequence(write(header, np.ones((3, 20, 30))))[2].date.isot == "2020-09-01T10:00:24.000"

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import astropy.units as u
@@ -129,7 +130,7 @@ def test_names_that_pair_with_the_wrong_wavelengths_are_refused(names, tmp_path)
 
 def test_a_scan_without_a_line_is_not_out_of_order():
     noise = np.random.default_rng(0).normal(1000, 30, (40, 9, 20, 20))
-    assert not any(is_out_of_order(planes, 4) for planes in noise)
+    assert not any(is_out_of_order(planes) for planes in noise)
 
 
 def test_real_scans_pass_in_order_and_not_with_the_blue_wing_reversed(real_data):
@@ -140,5 +141,31 @@ def test_real_scans_pass_in_order_and_not_with_the_blue_wing_reversed(real_data)
     fiss = fits.getdata(real_data / "fiss/halpha_cube.fits")
     magnesium = fits.getdata(real_data / "iris/mg_ii_raster.fits", 9).T[15:32, 5:100]
     for planes in (fiss, fiss[2::4], fiss[16:37:5], magnesium, magnesium[2:15:2]):
-        assert not any(is_out_of_order(planes, leading) for leading in (len(planes), len(planes) // 2))
-    assert is_out_of_order(fiss[[21, 16, 26, 31, 36]], 5)
+        assert not is_out_of_order(planes)
+    assert is_out_of_order(fiss[[21, 16, 26, 31, 36]])
+
+
+@pytest.mark.parametrize(
+    ("names", "card", "refused"),
+    [
+        ("ha_6562.1 ha_6562.4 ha_6563 ha_6563.6 ha_6563.9", None, True),
+        ("ha-656210 ha-656240 ha-656300 ha-656360 ha-656390", None, True),
+        ("-0.9 -0.6 0 0.6 0.9", None, True),
+        ("hab090_20170713 hab060_20170713 har000_20170713 har060_20170713 har090_20170713", None, True),
+        ("blue_900 blue_600 core red_600 red_900", None, True),
+        ("f1 f2 f3 f4 f5", "WAVELNTH", True),
+        ("f1 f2 f3 f4 f5", "EXPOSURE", False),
+        ("2017-07-13_1 2017-07-13_2 2017-07-14_3 2017-07-15_4 2017-07-16_5", None, False),
+    ],
+)
+def test_a_wholly_reversed_scan_is_refused_if_names_or_headers_show_it(names, card, refused, tmp_path):
+    wavelengths = 6563 + OFFSETS[[5, 3, 0, 4, 6]] / 1000
+    files = sorted(
+        write_scan(tmp_path, names, SCAN[[5, 3, 0, 4, 6]]).iterdir(), key=lambda f: names.split().index(f.stem)
+    )
+    for file, wavelength in zip(files, wavelengths, strict=True):
+        fits.setval(file, card or "OTHER", value=wavelength)
+    by_name = [files.index(file) for file in sort_by_name(files)]
+    sf.read_cube(tmp_path, wavelengths=wavelengths[by_name] * u.AA, scale=0.1 * u.arcsec)
+    with pytest.raises(ValueError, match="out of order") if refused else nullcontext():
+        sf.read_cube(tmp_path, wavelengths=wavelengths[::-1][by_name] * u.AA, scale=0.1 * u.arcsec)

@@ -78,3 +78,14 @@ def test_a_plot_does_not_label_time_as_space(tmp_path):
     figure = Figure()
     fitted(read(tmp_path, SPECTRA, WAVE | SLIT | {"CTYPE3": "TIME", "CDELT3": 5.0}), VELOCITY).plot(figure=figure)
     assert {axis.get_axislabel() for axis in figure.axes[0].coords} == {"Solar Y", "Time, 6 exposures"}
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.2 * u.arcsec}])
+def test_a_matrix_that_contradicts_the_axis_types_is_refused(options, tmp_path):
+    header = fits.Header({"INSTRUME": "VISP", "DATE-OBS": "2022-06-03T18:34:29", "CRVAL1": 854.2})
+    for axis, values in enumerate([("AWAV", "nm", 0.001), ("HPLT-TAN", "arcsec", 0.2), ("HPLN-TAN", "arcsec", 0.2)], 1):
+        header.update(zip((f"CTYPE{axis}", f"CUNIT{axis}", f"CDELT{axis}"), values, strict=True))
+    header.update(PC1_1=7.6, PC2_1=0.03, PC2_2=0, PC2_3=0.1, PC3_2=1000, PC3_3=0)
+    fits.writeto(path := tmp_path / "visp.fits", np.ones((1, 30, 20)), header)
+    with pytest.raises(ValueError, match=r"visp\.fits.*PC matrix contradicts.*0\.02 by 200"):
+        sf.read_cube(path, **options)

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from sunkit_fibril._world.headers.cards import Cards, number, text
-from sunkit_fibril._world.headers.no_wcs import Scale
-from sunkit_fibril._world.headers.orientation import disclaim_north
+from sunkit_fibril._world.headers.orientation import UNORIENTED
+from sunkit_fibril._world.headers.scale import Scale
 
 # No card holds the scale. This is the one that the instrument's own package, fisspy, uses for both cameras.
 _ARCSEC_PER_PIXEL = 0.16
@@ -31,5 +31,4 @@ def sky_cards(cards: Cards, scale: Scale | None) -> Cards:
     sky.update(CRVAL1=number(cards, "TEL_XPOS", 0), CRVAL2=number(cards, "TEL_YPOS", 0))
     if start := text(cards, "STRTIME") or text(cards, "DATE"):
         sky["DATE-OBS"] = re.sub(r"^(\d{4})\.(\d\d)\.(\d\d)-", r"\1-\2-\3T", start)
-    disclaim_north(sky)
-    return sky
+    return sky | UNORIENTED

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sunkit_fibril._world.headers import axes, observer
-from sunkit_fibril._world.headers.cards import Cards, drop, number, text
-from sunkit_fibril._world.headers.no_wcs import Scale
+from sunkit_fibril._world.headers.cards import Cards, drop, number, pair, text
+from sunkit_fibril._world.headers.scale import Scale
 
 # Without IMTYPE, sunpy reads the standard cards and not these, which are in the pixels of the archive's file.
 _SUPERSEDED = ("IMTYPE", "FNDLMBXC", "FNDLMBYC", "FNDLMBMI", "FNDLMBMA", "FNDLMBAN", "WCSNAME")
@@ -47,7 +47,7 @@ def repair(cards: Cards, original: Cards, scale: Scale | None) -> None:
 def _steps(cards: Cards, original: Cards) -> NDArray[np.float64]:
     """Return the arcsec a pixel along x and y, if sunpy has not changed the Map."""
     radius = np.array([number(cards, key, number(cards, "RADIUS")) for key in ("FNDLMBMI", "FNDLMBMA")])
-    size, centre = _pair(cards, "NAXIS"), _pair(cards, "CRPIX")
+    size, centre = pair(cards, "NAXIS"), pair(cards, "CRPIX")
     if not (0 < radius.min() <= radius.max() < 1e5 and cards["RSUN_OBS"] > 0 and np.isfinite(centre).all()):
         raise axes.ScaleError("its GONG header does not give the limb (CRPIX, SOLAR-R, FNDLMBMI and FNDLMBMA).")
     first_centre = [number(original, "FNDLMBXC", number(original, "CRPIX1"))]
@@ -60,7 +60,3 @@ def _steps(cards: Cards, original: Cards) -> NDArray[np.float64]:
             "pixel. Open the original file with sunkit_fibril.read_map, and change that Map."
         )
     return cards["RSUN_OBS"] / radius
-
-
-def _pair(cards: Cards, key: str) -> NDArray[np.float64]:
-    return np.array([number(cards, f"{key}1"), number(cards, f"{key}2")])

@@ -1,4 +1,6 @@
-"""Files with no WCS, or with too little of one, whose scale comes from the user."""
+"""The size of a pixel where the WCS lacks it: from the user, or from the limb's radius in pixels, as BBSO gives it."""
+
+import math
 
 import astropy.units as u
 import numpy as np
@@ -10,6 +12,8 @@ from sunkit_fibril._world.headers.cards import Cards, drop, number, text
 
 # Arcsec along a row, then along a column.
 Scale = tuple[float, float]
+_RADIUS_KEYS = ("SOLAR_R", "R_SUN", "RADIUS")
+_FRAME_KEYS = ("NAXIS1", "NAXIS2", "CRPIX1", "CRPIX2")
 
 
 def parse_scale(scale: u.Quantity) -> Scale:
@@ -56,3 +60,28 @@ def apply_scale(cards: Cards, scale: Scale) -> None:
             )
         drop(cards, ["CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"])
     axes.set_matrix(cards, matrix / sides * scale)
+
+
+def radius_in_pixels(cards: Cards, original: Cards) -> float | None:
+    """Return the stated radius of the limb, if it still fits the image."""
+    radius = next((number(cards, key) for key in _RADIUS_KEYS if number(cards, key) > 0), 0)
+    # sunpy leaves the radius as it is when it resamples a Map.
+    unchanged = all(cards.get(key) == original[key] for key in _FRAME_KEYS if key in original)
+    sides = cards["NAXIS1"], cards["NAXIS2"]
+    fits = unchanged and 0.25 * min(sides) < radius < 0.55 * max(sides)
+    return radius if fits and not axes.in_other_frame(cards) else None
+
+
+def apply_radius(cards: Cards, radius: float) -> None:
+    """Write the scale that puts the limb ``radius`` pixels from disk centre."""
+    limb = number(cards, "RSUN_OBS")
+    # A radius that equals the ephemeris's is in arcsec, and tells nothing of the pixels.
+    if not abs(radius / limb - 1) > 0.005:
+        return
+    for axis, name in ((1, "CENTER_X"), (2, "CENTER_Y")):
+        arcsec = axes.arcsec_per_unit(cards)[axis - 1]
+        if math.isnan(arcsec):
+            cards[f"CUNIT{axis}"], arcsec = "arcsec", 1.0
+        cards[f"CDELT{axis}"] = float(limb / radius / arcsec)
+        if name in cards and not {f"CRPIX{axis}", f"CRVAL{axis}"} & cards.keys():
+            cards.update({f"CRPIX{axis}": cards[name], f"CRVAL{axis}": 0.0})
