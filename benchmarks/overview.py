@@ -65,12 +65,24 @@ STEPS = {
         quality = check_disk(disk)
         quality.plot()
         sharpest_disk([disk, disk])
+        coalign(image.shift_reference_coord(width, width), image)
+        field = orientation_field(image)
+        field.plot()
+        sun = simulate_filaments(size=disk_side).image
+        filaments = find_filaments(sun)
+        filaments.plot()
+        filaments.write("filaments.fits", overwrite=True)
+        Filaments.read("filaments.fits")
+        later = find_filaments(simulate_filaments(size=disk_side, elapsed=day).image)
+        track_filaments([filaments, later])
     """,
     "spectra": """
         scan = simulate_scan(shape=scan_shape, rng=72)
         cube = make_cube(scan.cube.data, wavelengths, scale=scale)
         read_cube("scan.fits")
         fit = fit_line(scan.cube)
+        fit_line(scan.cube, model="voigt")
+        align_cube(scan.cube)
         fit.plot()
         fit.plot_spectrum(fit.depth.center)
         fit.write("fit.fits", overwrite=True)
@@ -132,6 +144,8 @@ STEPS = {
         plot_fibril_spectra(spectra)
         catalog_with_spectra(on_scan, fit=fit, segmentation=classes)
         series = simulate_sequence(frames=frames, shape=frame_shape)
+        align_frames(series.maps)
+        read_sequence("series.fits", scale=scale)
         tracks = track_fibrils(series.maps)
         tracks.plot()
         tracks.write("tracks.fits", overwrite=True)
@@ -151,6 +165,7 @@ COMMANDS = [
     "trace set/image/frame.fits --overwrite",
     "trace-scan moving.fits --overwrite",
     "track series --overwrite",
+    "filaments disk.fits --overwrite",
     "fit scan.fits --overwrite",
     "quicklook scan.fits --overwrite",
     "segment scan.fits --overwrite",
@@ -172,7 +187,10 @@ def prepare(image_shape: Shape, scan_shape: Shape, frame_shape: Shape, disk_side
     for name, cube in (("scan.fits", scan.cube), ("moving.fits", moving.cube)):
         fits.writeto(name, cube.data, cube.wcs.to_header())
     Path("series").mkdir()
-    for number, frame in enumerate(sf.data.simulate_sequence(frames=FRAMES, shape=frame_shape).maps):
+    maps = sf.data.simulate_sequence(frames=FRAMES, shape=frame_shape).maps
+    fits.writeto("series.fits", np.array([frame.data for frame in maps]))
+    sf.data.simulate_filaments(size=disk_side).image.save("disk.fits")
+    for number, frame in enumerate(maps):
         frame.save(f"series/{number:02}.fits")
     on_scan = type(scan.depth)(sf.data.simulate_fibrils(shape=scan_shape, rng=73).image.data, scan.depth.meta)
     return PUBLIC | {
@@ -182,6 +200,7 @@ def prepare(image_shape: Shape, scan_shape: Shape, frame_shape: Shape, disk_side
         "disk_side": disk_side,
         "frames": FRAMES,
         "scale": 0.1 * u.arcsec / u.pix,
+        "day": 1 * u.day,
         "width": 0.5 * u.arcsec,
         "corner": image.bottom_left_coord,
         "center": image.center,
