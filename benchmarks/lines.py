@@ -308,6 +308,7 @@ def response() -> Table:
         "17 points within 1.5 Å": np.linspace(-1.5, 1.5, 17),
         "5 points within 0.6 Å": np.array([-0.6, -0.4, 0, 0.4, 0.6]),
         "5 points within 0.8 Å": np.linspace(-0.8, 0.8, 5),
+        "5 points within 1 Å": np.linspace(-1, 1, 5),
     }
     rows = []
     for name, offsets in samplings.items():

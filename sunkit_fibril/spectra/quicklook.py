@@ -14,7 +14,7 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.results import read_result, write_result
-from sunkit_fibril.spectra.lines.setup import LineSetup, set_up
+from sunkit_fibril.spectra.lines.setup import LineSetup
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,7 +115,7 @@ def quick_look(
     <QuickLook: 40 x 60 pixels at [6562.24 6562.8  6563.36] Angstrom>
     """
     spectra = unpack_cube(cube)
-    setup = set_up(spectra, None, rest_wavelength, None, "auto", False)
+    setup = LineSetup(spectra, None, rest_wavelength)
     chosen = _choose_planes(setup, wing_offset)
     images = np.empty((3, *spectra.grid.shape), np.float32)
 

@@ -1,16 +1,14 @@
 """Plots of line fits, cloud fits, line measures and colour pictures of scans."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import SkyCoord
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sunpy.map import GenericMap
 
 from sunkit_fibril._world.maps import quantity_of
-from sunkit_fibril._world.regions import nearest_pixel
 from sunkit_fibril.spectra.lines.status import FitStatus
 from sunkit_fibril.visualization._axes import (
     dress_sky_axes,
@@ -23,8 +21,7 @@ from sunkit_fibril.visualization._axes import (
 )
 
 if TYPE_CHECKING:
-    from sunkit_fibril.spectra.lines.fit_result import FittedMaps
-    from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
+    from sunkit_fibril.spectra.lines.fitted import Curves, FittedMaps
     from sunkit_fibril.spectra.quicklook import QuickLook
 
 
@@ -36,15 +33,14 @@ def plot_line_maps(maps: list[GenericMap], figure: Figure | None) -> Figure:
     return figure
 
 
-def plot_spectrum(fit: "FittedMaps", profiles: "FittedProfiles", coord: SkyCoord, axes: Axes | None) -> Figure:
-    """Draw one pixel's samples, its fitted profile, the window and the rest wavelength."""
-    row, column = nearest_pixel(coord, fit.grid)
-    rows, wavelengths = slice(row, row + 1), profiles.wavelengths
+def plot_spectrum(
+    fit: "FittedMaps", row: int, column: int, observed: Any, curves: "Curves", axes: Axes | None
+) -> Figure:
+    """Draw one pixel's samples with their errors, its fitted profile, the window and the rest wavelength."""
     figure, panel = plain_axes(axes)
-    if (spectra := profiles.spectra) is not None:
-        errors = np.abs(spectra.read_uncertainty(rows)[:, column]) if spectra.has_uncertainty else None
-        panel.errorbar(wavelengths, profiles.observed(rows)[:, column], errors, fmt="k.", label="Observed")
-    for (name, curve), style in zip(profiles.curves(row, column).items(), ("C3-", "C0--"), strict=False):
+    if observed:
+        panel.errorbar(*observed, fmt="k.", label="Observed")
+    for (name, curve), style in zip(curves.items(), ("C3-", "C0--"), strict=False):
         panel.plot(*curve, style, label=name)
     panel.axvspan(*fit.window.value, color="0.94", zorder=0, label="Window")
     panel.axvline(fit.rest_wavelength.value, color="0.5", linestyle=":", label="Rest wavelength")

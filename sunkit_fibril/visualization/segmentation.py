@@ -18,16 +18,13 @@ from sunkit_fibril._world.align import require_overlap
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, quantity_of
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.spectra.som.lattice_colours import lattice_colours
+from sunkit_fibril.spectra.som.lattice import Shape, lattice_colours
 from sunkit_fibril.visualization import _thin
 from sunkit_fibril.visualization._axes import empty_figure, show_map, sky_axes, sky_panels, with_unit
 
 if TYPE_CHECKING:
-    from sunkit_fibril.spectra.som.input import Channels
     from sunkit_fibril.spectra.som.model import Classes
     from sunkit_fibril.spectra.som.sweep import LatticeSweep
-
-Shape = tuple[int, int]
 
 # In inches.
 _KEY_WIDTH, _LATTICE_SIDE, _PANEL_SIDE = 0.95, 9.0, 2.2
@@ -77,9 +74,9 @@ def plot_masks(labels: GenericMap, grid: SkyGrid, shape: Shape, figure: Figure |
     return figure
 
 
-def plot_profiles(classes: "Classes", channels: "Channels", shape: Shape, figure: Figure | None) -> Figure:
+def plot_profiles(classes: "Classes", shape: Shape, figure: Figure | None) -> Figure:
     """Draw each class's mean and scatter, with the mean of all classes dashed."""
-    shares = _shares(classes.labels, shape)
+    shares, channels = _shares(classes.labels, shape), classes.channels
     means, scatter = classes.means.astype(float), classes.scatter.astype(float)
     overall = np.average(means[shares > 0], axis=0, weights=shares[shares > 0])
     width = min(1.8, _LATTICE_SIDE / shape[1])

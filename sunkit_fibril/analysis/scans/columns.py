@@ -10,14 +10,13 @@ from ndcube import NDCube
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.labels import rows_of
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.analysis._lookup import Corners
 from sunkit_fibril.analysis._points import points_of
 from sunkit_fibril.analysis.scans.profiles import MeanSpectra, read_profiles, wavelengths_seen
 from sunkit_fibril.analysis.scans.velocities import cloud_centres
 from sunkit_fibril.fibrils.editing.extraction import extract, offsets_of, working_pixel
 from sunkit_fibril.fibrils.result import FibrilTracing
-from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
+from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, open_cube
 from sunkit_fibril.spectra.lines.window import core_centre
 
 # The core of the line reaches this share of its FWHM from the centre.
@@ -32,6 +31,7 @@ def measure_velocities(
     rest_wavelength: u.Quantity | None = None,
     normalise_planes: Any = False,
     clean: bool = True,
+    align: bool = True,
 ) -> FibrilTracing:
     """
     Give each fibril the wavelengths and the Doppler velocity that `~sunkit_fibril.trace_scan` measures.
@@ -42,7 +42,7 @@ def measure_velocities(
     ----------
     tracing : `~sunkit_fibril.FibrilTracing`
         The fibrils. Their pixels must have the size and the direction of the cube's.
-    cube, window, rest_wavelength, normalise_planes, clean
+    cube, window, rest_wavelength, normalise_planes, clean, align
         As for `~sunkit_fibril.trace_scan`.
 
     Returns
@@ -59,11 +59,11 @@ def measure_velocities(
     Unit("km / s")
     """
     points_of(tracing)
-    spectra = unpack_cube(cube)
+    spectra = open_cube(cube, align)[1]
     if not np.allclose(tracing.grid.pixel_matrix, spectra.grid.pixel_matrix, atol=1e-4 * spectra.grid.pixel_size):
         raise ValueError("The pixels of tracing and cube differ in size or direction. Trace a plane of this cube.")
-    polarity: Any = "auto" if tracing.polarity == "bright" else "absorption"
-    setup = set_up(spectra, window, rest_wavelength, None, polarity, normalise_planes, clean=clean)
+    polarity = "auto" if tracing.polarity == "bright" else "absorption"
+    setup = LineSetup(spectra, window, rest_wavelength, None, polarity, normalise_planes, clean)
     setup.map_blocks(lambda *_: None, "Checking the planes", setup.band)
     columns = SpectralColumns(setup, *centre_and_zero(setup, True)[:2], tracing.polarity == "bright", True)
     return columns(tracing, np.asarray(tracing.catalog["label"]))

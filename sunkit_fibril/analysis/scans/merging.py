@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril.fibrils.curves.joining import headings, join_ends
+from sunkit_fibril.fibrils.curves.joining import feet_without_overlap, headings, join_ends
 from sunkit_fibril.fibrils.curves.resampling import resample
 
 # Two points are on one fibril if they are within this share of the mean of their widths, if their directions agree to
@@ -18,6 +18,10 @@ _SHORTEST_REST = 6.0
 # A curve leaves a fibril at its end, rather than at a fork, within this many widths of that end.
 _TIP = 1.5
 _NEIGHBOURS = 12
+# Ends meet if they lie within this many widths, and the curve turns by no more than this many degrees there.
+_GAP, _TURN = 2.0, 45.0
+# The two contrast profiles have at least this correlation.
+_SAME_SPECTRUM = 0.9
 
 
 def merge(traced: Curves, step: float) -> Curves:
@@ -54,17 +58,37 @@ def merge(traced: Curves, step: float) -> Curves:
     return Curves.concatenate([traced.select([]), *fibrils])
 
 
-def point_widths(curves: Curves, step: float) -> NDArray[np.float64]:
+def join_by_spectrum(curves: Curves, contrast: NDArray[np.float32], step: float) -> Curves:
+    """Join the curves that meet end to end and have one ``contrast`` (wavelength, curve), which no image could tell."""
+    tips, heading = curves.points[curves.tips], headings(curves)
+    widths = np.repeat(curves.mean(_point_widths(curves, step)), 2)
+    links = KDTree(curves.xy[curves.tips]).query_pairs(_GAP * widths.max(), output_type="ndarray")
+    first, second = links.T
+    gaps, width = tips[second] - tips[first], np.minimum(widths[first], widths[second])
+    turns = np.abs(np.angle(-heading[second] / heading[first], deg=True))
+    # The gap, seen along the mean direction of the two ends.
+    ahead = gaps * np.exp(-1j * np.angle(heading[first] - heading[second]))
+    shapes = np.nan_to_num(contrast)
+    shapes /= np.maximum(np.linalg.norm(shapes, axis=0), 1e-9)
+    meet = (turns <= _TURN) & (np.abs(gaps) <= _GAP * width) & (np.abs(ahead.imag) < width / 2) & (ahead.real > -width)
+    meet &= np.sum(shapes[:, first // 2] * shapes[:, second // 2], axis=0) >= _SAME_SPECTRUM
+    links, cost = links[meet], (np.abs(gaps) / width + turns / _TURN)[meet]
+    joined = join_ends(curves.with_fields(part=curves.owners), links, cost, feet=feet_without_overlap(curves, links))
+    # The order of the curves sets their labels. A joined one takes the place of its last part.
+    return resample(joined.select(np.argsort(joined["part"][joined.starts[1:] - 1])), step=step)
+
+
+def _point_widths(curves: Curves, step: float) -> NDArray[np.float64]:
     """Return the width at each point, and no less than three steps."""
     return np.fmax(curves["width"], 3 * step)
 
 
 def _mean_width(curve: Curves, step: float) -> float:
-    return float(point_widths(curve, step).mean())
+    return float(_point_widths(curve, step).mean())
 
 
 def _box(curve: Curves, step: float) -> NDArray[np.float64]:
-    return np.r_[curve.xy.min(axis=0), -curve.xy.max(axis=0)] - _SIDEWAYS * point_widths(curve, step).max()
+    return np.r_[curve.xy.min(axis=0), -curve.xy.max(axis=0)] - _SIDEWAYS * _point_widths(curve, step).max()
 
 
 def _match(curve: Curves, others: list[Curves], step: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -73,7 +97,7 @@ def _match(curve: Curves, others: list[Curves], step: float) -> tuple[NDArray[np
         return np.full(len(curve.points), -1), np.zeros(len(curve.points), np.intp)
     taken = Curves.concatenate(others)
     distance, nearest = KDTree(taken.xy).query(curve.xy, np.arange(min(_NEIGHBOURS, len(taken.points))) + 1)
-    own, theirs = point_widths(curve, step)[:, None], point_widths(taken, step)[nearest]
+    own, theirs = _point_widths(curve, step)[:, None], _point_widths(taken, step)[nearest]
     same = (distance <= _SIDEWAYS * (own + theirs) / 2) & (np.abs(np.log(own / theirs)) <= np.log(_WIDTH_RATIO))
     same &= np.abs(np.angle(taken["axis"][nearest] * curve["axis"][:, None].conj(), deg=True)) <= 2 * _DEGREES
     points = nearest[np.arange(len(same)), same.argmax(axis=1)]

@@ -24,6 +24,8 @@ _LEAST_BACKGROUND = 0.05
 _FAR_WING = 1.0
 # A feature is in the photosphere if the line adds less than this share to the contrast that it has in the far wings.
 _LEAST_GAIN = 0.5
+# The line must add this contrast too, which is the error of a flat field. Dust on a slit draws fainter stripes.
+_FLAT_FIELD_ERROR = 0.01
 
 
 class MeanSpectra(NamedTuple):
@@ -48,8 +50,8 @@ class MeanSpectra(NamedTuple):
 
     @property
     def chromospheric(self) -> NDArray[np.bool_]:
-        """Whether each feature is made by the line, unlike a lane in an umbra or between granules."""
-        return np.fmax.reduce(self.contrast) > _LEAST_GAIN * np.maximum(self.photospheric, 0)
+        """Whether each feature is made by the line, unlike a lane in the photosphere or a stripe of the instrument."""
+        return np.fmax.reduce(self.contrast) > _FLAT_FIELD_ERROR + _LEAST_GAIN * np.maximum(self.photospheric, 0)
 
 
 def read_profiles(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import astropy.units as u
@@ -14,20 +15,18 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.rng import Rng, draw_seed
-from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.maps import KIND_KEY, with_data
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.scans.bands import Bands, bin_planes
 from sunkit_fibril.analysis.scans.columns import SpectralColumns, centre_and_zero
-from sunkit_fibril.analysis.scans.joining import join_by_spectrum
-from sunkit_fibril.analysis.scans.merging import merge
+from sunkit_fibril.analysis.scans.merging import join_by_spectrum, merge
 from sunkit_fibril.analysis.scans.profiles import read_profiles
 from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
 from sunkit_fibril.fibrils.editing.rebuild import EVIDENCE_MAPS, LINE_MAPS, rebuild
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.trace import natural_min_width, trace_fibrils
-from sunkit_fibril.spectra.lines.setup import LineSetup, set_up
+from sunkit_fibril.spectra.lines.setup import LineSetup, open_cube
 
 
 def trace_scan(
@@ -62,14 +61,13 @@ def trace_scan(
         The wavelengths to use, as for `fit_line`. The default reaches about 1.5 times the line's FWHM from its centre.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the centre of the line in the mean profile.
-    normalise_planes : `bool` or array-like, optional
-        As for `fit_line`. Planes that were each scaled on their own are traced without it, but get no velocities.
+    normalise_planes, align
+        As for `fit_line`. Planes that were each scaled on their own are traced in any case, but by default get no
+        velocities.
     min_width : `~astropy.units.Quantity`, optional
-        As for `trace_fibrils`. One value serves all bands; by default it is that of the sharpest.
+        As for `trace_fibrils`. One value serves all bands; by default it suits the sharpest.
     samples, polarity, model, threshold, off_limb, keep_spoiled, clean, device, rng
         As for `trace_fibrils`.
-    align : `bool`, optional
-        As for `fit_line`.
 
     Returns
     -------
@@ -86,31 +84,23 @@ def trace_scan(
     (3, Unit("km / s"))
     >>> blue_excursions = tracing[tracing.catalog["wing"] == -1]
     """
-    cube = without_plane_shifts(cube) if align else cube
-    spectra, bright = unpack_cube(cube), polarity == "bright"
+    spectra, bright = open_cube(cube, align)[1], polarity == "bright"
     line = "auto" if bright or off_limb else "absorption"
-    setup = set_up(spectra, window, rest_wavelength, None, line, normalise_planes, clean=clean)  # type: ignore[arg-type]
+    setup = LineSetup(spectra, window, rest_wavelength, None, line, normalise_planes, clean)
     bands = bin_planes(setup, whole_window=window is not None)
     centre, rest, source = centre_and_zero(setup, bands.have_spectra)
     cards = {"BANDS": len(bands.wavelengths), "WINDOW1": setup.wavelengths[0], "WINDOW2": setup.wavelengths[-1]}
     cards |= {"OUTLIERS": setup.outliers, "PLNSHIFT": spectra.plane_shift}
     cards |= {"VELZERO": rest if np.isfinite(rest) else None, "VELZSRC": source, "NORMPLAN": setup.normalised or None}
 
-    def to_map(image: NDArray[np.float32], unit: u.UnitBase = spectra.unit) -> GenericMap:
-        return spectra.grid.to_map(
-            image, name="Traced image", kind=MapKind.IMAGE, unit=unit, cmap="gray", provenance={}
-        )
-
-    options: dict[str, Any] = {
-        "samples": samples,
-        "polarity": polarity,
-        "model": model,
-        "threshold": threshold,
-        "device": device,
-    }
     cards["WIDTHSRC"] = "image" if min_width is None else "argument"
-    options |= {"clean": clean, "off_limb": off_limb, "keep_spoiled": keep_spoiled, "rng": draw_seed(rng)}
-    options["min_width"] = _finest_width(setup, bands, options) if min_width is None else min_width
+    options: dict[str, Any] = {"samples": samples, "polarity": polarity, "model": model, "threshold": threshold}
+    options |= {"clean": clean, "off_limb": off_limb, "keep_spoiled": keep_spoiled, "device": device}
+    options |= {
+        "rng": draw_seed(rng),
+        "min_width": _natural_width(setup, bands, options) if min_width is None else min_width,
+    }
+    to_map = partial(_to_map, setup)
     tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
     curves = merge(traced, step := working_pixel(tracing))
     spectral = SpectralColumns(setup, centre, rest, bright, bands.have_spectra)
@@ -135,15 +125,19 @@ def trace_scan(
 def natural_scan_width(cube: NDCube, options: dict[str, Any]) -> u.Quantity:
     """Return the ``min_width`` at which a scan is traced by default."""
     window = options["window"]
-    setup = set_up(unpack_cube(cube), window, None, None, "auto", False)
-    return _finest_width(setup, bin_planes(setup, whole_window=window is not None), options)
+    setup = LineSetup(unpack_cube(cube), window)
+    return _natural_width(setup, bin_planes(setup, whole_window=window is not None), options)
 
 
-def _finest_width(setup: LineSetup, bands: Bands, options: dict[str, Any]) -> u.Quantity:
-    maps = (
-        setup.spectra.grid.to_map(image, name="Band", unit=u.one, cmap="gray", provenance={}) for image in bands.images
-    )
-    return min(natural_min_width(smap, options) for smap in maps)
+def _natural_width(setup: LineSetup, bands: Bands, options: dict[str, Any]) -> u.Quantity:
+    """Return that of the sharpest of the two outer bands and the middle one."""
+    some = np.unique([0, len(bands.images) // 2, len(bands.images) - 1])
+    return min(natural_min_width(_to_map(setup, image), options) for image in bands.images[some])
+
+
+def _to_map(setup: LineSetup, image: NDArray[np.float32]) -> GenericMap:
+    grid, unit = setup.spectra.grid, setup.spectra.unit
+    return grid.to_map(image, name="Traced image", kind=MapKind.IMAGE, unit=unit, cmap="gray", provenance={})
 
 
 def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTracing]) -> tuple[FibrilTracing, Curves]:

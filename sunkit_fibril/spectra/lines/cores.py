@@ -1,16 +1,14 @@
 """Add a reversed core to the fits that need one."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.ndimage import uniform_filter
 
-from sunkit_fibril.spectra.lines.misfit import unusual_misfits
 from sunkit_fibril.spectra.lines.models import reversal, voigt
-from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, FWHM_PER_SIGMA, HEIGHT, straight_line
+from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, FWHM_PER_SIGMA, HEIGHT
 from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, is_significant, window_middle
 from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.status import FitStatus
+from sunkit_fibril.spectra.lines.whole_cube import unusual_misfits
 
 # A core that curves the profile less than this, relative to the line, only describes a flat bottom.
 _LEAST_CURVATURE = 1.5
@@ -28,10 +26,7 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
     good &= np.count_nonzero(good) >= max(_FEWEST_PLAIN, 0.1 * good.size)
     usual, strongest = _usual_line(setup, plain, good), _strongest_absorption(setup, plain, good)
     no_core = np.full((3, *plain.status.shape), np.nan, np.float32)
-    fits = Fits(**{name: values.copy() for name, values in vars(plain).items()})
-    fits = replace(fits, parameters=np.vstack([plain.parameters, no_core]), errors=np.vstack([plain.errors, no_core]))
-    flat = {name: values.reshape(*values.shape[:-2], -1) for name, values in vars(fits).items()}
-
+    fits = Fits(*(np.vstack([each, no_core]) if each.ndim > 2 else each.copy() for each in vars(plain).values()))
     among_cores = uniform_filter((plain.status & _SECOND_COMPONENT != 0).astype(np.float32), _NEIGHBOURHOOD) > _COMMON
 
     @np.errstate(all="ignore")
@@ -44,8 +39,8 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
         signs = (status != 0) | among_cores[rows].ravel() | (usual.sign * height < 0)
 
         def try_cores(pixels: np.ndarray) -> np.ndarray:
-            samples = Samples.scaled(setup.wavelengths, block, deviations).take(pixels)
-            double = reversal.fit_reversals(samples, usual, straight_line(samples))
+            chosen = (None if each is None else each.take(pixels, axis=1) for each in (block, deviations))
+            double = reversal.fit_reversals(Samples.scaled(setup.wavelengths, *chosen), usual, noise[pixels])  # type: ignore[arg-type]
             gain = scatter[pixels] ** 2 * freedom[pixels] - double.scatter**2 * (freedom[pixels] - 3)
             # No real line is a Voigt profile, so a better fit is not enough. The profile must show signs of a second
             # component, or that component must be a distinct one that leaves nothing but noise.
@@ -55,13 +50,12 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
             kept = needed | (
                 (double.status == 0) & np.where(signs[pixels], ~(gain <= _SOME_GAIN * noise[pixels] ** 2), distinct)
             )
-            for name, values in flat.items():
-                values[..., rows.start * plain.status.shape[1] + pixels[kept]] = getattr(double, name)[..., kept]
+            fits.put(rows.start * plain.status.shape[1] + pixels[kept], double, np.flatnonzero(kept))
             return pixels[kept]
 
         possible = (freedom > 3) & (np.fmax.reduce(block) > np.fmin.reduce(block))
         # Emission weakens an absorption line. One that is unusually strong has a second absorber instead.
-        possible &= ~(_absorption(setup, block) > strongest)
+        possible &= strongest == np.inf or ~(_absorption(setup, block) > strongest)
         unexplained = np.flatnonzero(possible & ~signs & ((scatter / noise) ** 2 > 1 + np.sqrt(8 / freedom)))
         # In a real scan no fit leaves only noise, so a few are tried first.
         first = np.union1d(np.flatnonzero(possible & signs), unexplained[:: len(unexplained) // _TRIALS + 1])
@@ -99,10 +93,7 @@ def _strongest_absorption(setup: LineSetup, plain: Fits, good: np.ndarray) -> fl
 def _usual_line(setup: LineSetup, plain: Fits, good: np.ndarray) -> reversal.UsualLine:
     """Return the median of the good fits, or else the line of the mean profile."""
     line = setup.usual_line
-    if not good.any():
-        return reversal.UsualLine(
-            line.sign, line.centre - window_middle(setup.wavelengths), line.width / FWHM_PER_SIGMA, 0.0
-        )
-    return reversal.UsualLine(
-        line.sign, *np.median(plain.parameters[CENTRE : voigt.DAMPING + 1, good], axis=1).tolist()
-    )
+    shape = line.centre - window_middle(setup.wavelengths), line.width / FWHM_PER_SIGMA, 0.0
+    if good.any():
+        shape = np.median(plain.parameters[CENTRE : voigt.DAMPING + 1, good], axis=1).tolist()
+    return reversal.UsualLine(line.sign, *shape)

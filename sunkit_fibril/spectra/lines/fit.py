@@ -6,23 +6,19 @@ from typing import Any, Literal
 import astropy.units as u
 import numpy as np
 from ndcube import NDCube
-from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.threads import spans
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
-from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.spectra.lines.cores import add_cores
 from sunkit_fibril.spectra.lines.fit_result import LineFit, ReversalFit
-from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
-from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
-from sunkit_fibril.spectra.lines.misfit import unusual_misfits
+from sunkit_fibril.spectra.lines.fitted import start_result
+from sunkit_fibril.spectra.lines.maps import MapMaker
 from sunkit_fibril.spectra.lines.models import gaussian, reversal, voigt
 from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
 from sunkit_fibril.spectra.lines.models.model import LineModel
-from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, Polarity, set_up
+from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, open_cube
 from sunkit_fibril.spectra.lines.status import FitStatus
-from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube, typical_scatter
+from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube, unusual_misfits
 from sunkit_fibril.spectra.lines.window import fit_profile
 
 # The shape of a line without a core in each model, and what the headers call the model.
@@ -102,69 +98,68 @@ def fit_line(
     >>> fit.velocity.unit
     Unit("km / s")
     """
-    cube = without_plane_shifts(cube) if align else cube
     if model not in _MODELS:
         raise ValueError(f"model must be one of {list(_MODELS)}, not {model!r}. For the cloud model use fit_cloud.")
-    (shape, name), with_core, spectra = _MODELS[model], model == "reversal", unpack_cube(cube)
+    (shape, name), with_core, (cube, spectra) = _MODELS[model], model == "reversal", open_cube(cube, align)
     count = reversal.PARAMETERS if with_core else len(shape.kinds)
     check_enough(spectra.wavelengths, "cube has", count)
-    setup = set_up(
-        spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean=clean, expect_core=with_core
+    setup = LineSetup(
+        spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean, expect_core=with_core
     )
     check_enough(setup.wavelengths, f"window={window} holds", count)
-    fits, profile = fit_cube(setup, partial(_fit_block, setup, shape), len(shape.kinds), 3)
+    fits, profile = fit_cube(setup, partial(_fit_block, setup, shape, with_core), len(shape.kinds), 3)
     fits.status[unusual_misfits(setup, fits, fits)] |= FitStatus.POOR_FIT.value
     setup.flag_filled_cores(fits.status, fits.parameters[gaussian.CENTRE])
     fits = add_cores(setup, fits) if with_core else fits
     fits.parameters[:, fits.status != 0] = np.nan
 
-    rest, source = setup.reference(lambda: _line_centre(setup, profile, fits, shape, with_core))
+    zero = setup.reference(lambda: _line_centre(setup, profile, fits, shape, with_core))
     intensity = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
     if intensity <= 0:
         warn(f"The mean quiet-Sun intensity is {intensity:g}, so the line depth, which is divided by it, is NaN.")
     _warn_if_most_fail(fits.status)
-    origin = "uncertainty" if spectra.has_uncertainty else "residuals"
-    make = MapMaker(setup, fits.status, rest, source, MODEL=name, QUIETINT=intensity, ERRORS=origin)
-    component = partial(_component_maps, setup, make, rest, 1 / intensity if intensity > 0 else np.nan)
-    common: dict[str, Any] = make.common | {
-        "reduced_chi_square": make.plain(
-            (fits.scatter / typical_scatter(setup, fits)) ** 2, "Reduced chi-square", "", "inferno"
-        ),
-        "quiet_intensity": intensity * spectra.unit,
-        "_profiles": FittedProfiles(
-            fits.parameters, spectra.wavelengths, setup.band, spectra.in_air, setup.gains, cube
-        ),
-    }
+    make = start_result(cube, setup, fits, zero, intensity, MODEL=name, QUIETINT=intensity)
     if shape is voigt.VOIGT:
-        common["damping"] = make.plain(fits.parameters[voigt.DAMPING].copy(), "Damping", "", "plasma")
-        common["damping_error"] = make.plain(fits.errors[voigt.DAMPING], "Damping error", "", "cividis")
+        make.add("damping", fits.parameters[voigt.DAMPING].copy(), "Damping", "", "plasma", fits.errors[voigt.DAMPING])
+    add_component = partial(_add_component, make, 1 / intensity if intensity > 0 else np.nan)
+    line = np.array([fits.parameters[2:5], fits.errors[2:5]])
     if not with_core:
-        return LineFit(**component(fits.parameters[2:5], fits.errors[2:5], False), **common)
-    line, core = (np.concatenate([fits.parameters[part], fits.errors[part]]) for part in (slice(2, 5), slice(-3, None)))
-    has_core, emits = np.isfinite(core[0]), line[0] > 0
-    absorption, emission = np.where(has_core & emits, core, line), np.where(emits, line, core)
-    return ReversalFit(
-        **component(absorption[:3], absorption[3:], False),
-        **component(emission[:3], emission[3:], True),
-        **(_peak_maps(setup, make, rest, fits.parameters) if setup.usual_line.sign > 0 else {}),
-        components=make.labels((fits.status == 0) * (1 + has_core.astype(np.uint8)), "Components"),
-        **common,
-    )
+        add_component(*line, emission=False)
+        return LineFit(**make.fields)
+    core = np.array([fits.parameters[-3:], fits.errors[-3:]])
+    has_core, emits = np.isfinite(core[0, 0]), line[0, 0] > 0
+    add_component(*np.where(has_core & emits, core, line), emission=False)
+    add_component(*np.where(emits, line, core), emission=True)
+    make.add("components", (fits.status == 0) * (1 + has_core.astype(np.uint8)), "Components", None, "viridis")
+    if setup.usual_line.sign > 0:
+        _add_peaks(make, fits.parameters, spectra.unit)
+    return ReversalFit(**make.fields)
 
 
 def _fit_block(
-    setup: LineSetup, shape: LineModel, block: np.ndarray, deviations: np.ndarray | None, rows: slice
+    setup: LineSetup, shape: LineModel, with_core: bool, block: np.ndarray, deviations: np.ndarray | None, rows: slice
 ) -> Fits:
     sign = setup.usual_line.sign
-    fits = gaussian.fit_lines(setup.wavelengths, block, deviations, setup.sign, sign if setup.line else 0, shape)
-    # A profile that one Gaussian fits to within the noise has no reversal to find.
-    noise = 1.0 if deviations is not None else setup.typical_noise
-    explained = fits.scatter < noise * np.sqrt(1 + 2 / np.sqrt(len(block) - len(shape.kinds)))
-    pixels = np.flatnonzero(~explained | (fits.status != 0))
-    doubtful = block if len(pixels) == len(explained) else block.take(pixels, axis=1)
-    fits.status[pixels[setup.core_tests.reversals(doubtful, sign).pixels]] |= FitStatus.REVERSED.value
-    if (unusual := np.flatnonzero((sign * fits.parameters[2] < 0) & (fits.status == 0))).size:
-        fits.status[unusual[setup.core_tests.reversals(block[:, unusual], -sign).pixels]] = FitStatus.REVERSED
+
+    def fit(spectra: np.ndarray, deviations: np.ndarray | None) -> Fits:
+        return gaussian.fit_lines(setup.wavelengths, spectra, deviations, setup.sign, sign if setup.line else 0, shape)
+
+    def is_reversed(sign: int, wanted: np.ndarray | bool = True) -> np.ndarray:
+        return np.isfinite(setup.core_tests.reversals(block, sign, wanted)[0])
+
+    if with_core:
+        # A spectrum that plainly needs a core would be slow to fit without one, and to no purpose.
+        fits, plainly = Fits.blank(len(shape.kinds), block.shape[1:]), is_reversed(sign)
+        if (rest := np.flatnonzero(~plainly)).size:
+            fits.put(rest, fit(block.take(rest, axis=1), None if deviations is None else deviations.take(rest, axis=1)))
+    else:
+        # A profile that one line fits to within the noise has no reversal to find.
+        fits, noise = fit(block, deviations), 1.0 if deviations is not None else setup.typical_noise
+        explained = fits.scatter < noise * np.sqrt(1 + 2 / np.sqrt(len(block) - len(shape.kinds)))
+        plainly = is_reversed(sign, ~explained | (fits.status != 0))
+    fits.status[plainly] |= FitStatus.REVERSED.value
+    if (unusual := (sign * fits.parameters[gaussian.HEIGHT] < 0) & (fits.status == 0)).any():
+        fits.status[is_reversed(-sign, unusual)] = FitStatus.REVERSED
     return fits
 
 
@@ -192,41 +187,25 @@ def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, shape: LineM
     return setup.usual_line.centre
 
 
-def _component_maps(
-    setup: LineSetup,
-    make: MapMaker,
-    rest: float,
-    per_intensity: float,
-    values: np.ndarray,
-    errors: np.ndarray,
-    emission: bool,
-) -> dict[str, GenericMap]:
-    """Return the Maps of one Gaussian, from images of its height, centre and sigma and of their errors."""
+def _add_component(
+    make: MapMaker, per_intensity: float, values: np.ndarray, errors: np.ndarray, emission: bool
+) -> None:
+    """Add the Maps of one line or core, from images of its height, centre and sigma and of their errors."""
     prefix, size, title, sign = ("emission_", "height", "Emission", 1) if emission else ("", "depth", "Line", -1)
-    velocity = setup.velocity(values[1], window_middle(setup.wavelengths), rest)
-    names = ("Emission velocity", "Emission velocity error") if emission else ("Doppler velocity", "Velocity error")
-    maps = {
-        size: make.plain(values[0] * (sign * per_intensity), f"{title} {size}", "", "viridis"),
-        "width": make.plain(values[2] * gaussian.FWHM_PER_SIGMA, f"{title} width", u.AA, "magma"),
-        "velocity": make.velocity(velocity, names[0]),
-        f"{size}_error": make.plain(errors[0] * per_intensity, f"{title} {size} error", "", "cividis"),
-        "width_error": make.plain(errors[2] * gaussian.FWHM_PER_SIGMA, f"{title} width error", u.AA, "cividis"),
-        "velocity_error": make.plain(errors[1] * (SPEED_OF_LIGHT / rest), names[1], KM_PER_S, "cividis"),
-    }
-    return {prefix + name: smap for name, smap in maps.items()}
+    make.add(
+        prefix + size, values[0] * (sign * per_intensity), f"{title} {size}", "", "viridis", errors[0] * per_intensity
+    )
+    width, width_error = values[2] * gaussian.FWHM_PER_SIGMA, errors[2] * gaussian.FWHM_PER_SIGMA
+    make.add(f"{prefix}width", width, f"{title} width", u.AA, "magma", width_error)
+    make.add_velocity(f"{prefix}velocity", values[1], f"{title if emission else 'Doppler'} velocity", errors[1])
 
 
-def _peak_maps(setup: LineSetup, make: MapMaker, rest: float, parameters: np.ndarray) -> dict[str, GenericMap]:
-    """Return the velocity and the intensity of the two peaks and of the dip of an emission line."""
+def _add_peaks(make: MapMaker, parameters: np.ndarray, unit: u.UnitBase) -> None:
+    """Add the velocity and the intensity of the two peaks and of the dip of an emission line."""
     flat = parameters.reshape(len(parameters), -1)
     found = np.concatenate([reversal.peaks_and_dip(flat[:, span]) for span in spans(flat.shape[1], 4096)], axis=-1)
     offsets, intensities = found.reshape(2, 3, *parameters.shape[1:]).astype(np.float32)
-    maps = {}
     for name, offset, intensity in zip(("blue_peak", "dip", "red_peak"), offsets, intensities, strict=True):
-        title, velocity = (
-            name.capitalize().replace("_", " "),
-            setup.velocity(offset, window_middle(setup.wavelengths), rest),
-        )
-        maps[f"{name}_velocity"] = make.velocity(velocity, f"{title} velocity")
-        maps[f"{name}_intensity"] = make.plain(intensity, f"{title} intensity", setup.spectra.unit, "gray")
-    return maps
+        title = name.capitalize().replace("_", " ")
+        make.add_velocity(f"{name}_velocity", offset, f"{title} velocity")
+        make.add(f"{name}_intensity", intensity, f"{title} intensity", unit, "gray")

@@ -1,74 +1,13 @@
 """The results of line fits."""
 
-import os
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
-import astropy.units as u
-from astropy.coordinates import SkyCoord
-from ndcube import NDCube
+import numpy as np
 from sunpy.map import GenericMap
 
-from sunkit_fibril.io.results import read_result, write_result
-from sunkit_fibril.spectra.lines.fitted_profiles import FittedProfiles
-from sunkit_fibril.spectra.lines.maps import LineMaps
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FittedMaps(LineMaps):
-    """What the results of all models have in common."""
-
-    velocity: GenericMap
-    """The Doppler velocity, in km/s. A positive velocity is a redshift."""
-    velocity_error: GenericMap
-    """The standard error of `velocity`. It does not include the error of the zero of velocity."""
-    reduced_chi_square: GenericMap
-    """It is measured against the cube's uncertainty, or else against the typical residual of the field."""
-    quiet_intensity: u.Quantity
-    """The mean intensity of the quiet Sun over the wavelengths of the window."""
-    _profiles: FittedProfiles
-
-    _format: ClassVar[tuple[str, int]]
-
-    @cached_property
-    def model(self) -> NDCube:
-        """The fitted profiles, shaped like the cube and masked outside the window. A large one is a Dask array."""
-        return self._profiles.model(self.grid, self.quiet_intensity.unit)
-
-    @cached_property
-    def residuals(self) -> NDCube:
-        """The cube minus `model`."""
-        return self._profiles.residuals(self.grid, self.quiet_intensity.unit)
-
-    def plot(self, *, figure: "Figure | None" = None) -> "Figure":
-        """Draw the Maps of the fitted parameters side by side, in a new figure or in ``figure``."""
-        from sunkit_fibril.visualization.lines import plot_line_maps
-
-        return plot_line_maps([getattr(self, name) for name in self.main_maps], figure)
-
-    def plot_spectrum(self, coord: SkyCoord, *, axes: "Axes | None" = None) -> "Figure":
-        """Draw the spectrum of the pixel at ``coord`` with its fit, in a new figure or on ``axes``."""
-        from sunkit_fibril.visualization.lines import plot_spectrum
-
-        return plot_spectrum(self, self._profiles, coord, axes)
-
-    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Save the Maps and the fitted parameters in one FITS file. The observed spectra are not saved."""
-        (kind, version), (arrays, attributes) = self._format, self._profiles.stored()
-        write_result(
-            path,
-            kind=kind,
-            version=version,
-            maps=self._maps(),
-            arrays=arrays | {"quiet_intensity": self.quiet_intensity},
-            attributes=self._choices() | attributes,
-            overwrite=overwrite,
-        )
+from sunkit_fibril.spectra.lines.fitted import Curves, FittedMaps
+from sunkit_fibril.spectra.lines.models.reversal import line_profile
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,21 +42,18 @@ class LineFit(FittedMaps):
     main_maps: ClassVar[tuple[str, ...]] = ("depth", "width", "velocity")
     _format = "LineFit", 3
 
-    def _maps(self) -> dict[str, GenericMap]:
-        # The order of the extensions is that of version 1.
-        first = ("depth", "width", "velocity", "depth_error", "width_error", "velocity_error", "status")
-        return {name: getattr(self, name) for name in first} | super()._maps()
-
     @classmethod
-    def read(cls, path: str | os.PathLike[str], *, cube: NDCube | None = None) -> "LineFit":
-        """Read a file from `write`. Give the fitted ``cube`` too if you want `residuals` or the observed spectra."""
-        stored = read_result(path, kind=cls._format[0], version=cls._format[1])
-        return (ReversalFit if "components" in stored.maps else LineFit)(
-            **stored.maps,
-            **cls._restore_choices(stored.attributes),
-            quiet_intensity=u.Quantity(stored.arrays["quiet_intensity"]),
-            _profiles=FittedProfiles.restore(stored, cube),
-        )
+    def _class_of(cls, fields: dict[str, Any]) -> Any:
+        return ReversalFit if "components" in fields else LineFit
+
+    def _fitted(self, rows: slice) -> np.ndarray:
+        return line_profile(self._offsets(self._arrays["wavelengths"]), self._parameters(rows))
+
+    def _curves(self, row: int, column: int) -> Curves:
+        fine, parameters = np.linspace(*self.window.value, 300), self._arrays["parameters"][:, row, column]
+        whole, alone = (line_profile(self._offsets(fine)[:, 0], parameters, core) for core in (True, False))
+        same = np.array_equal(whole, alone, equal_nan=True)
+        return {"Fit": (fine, whole)} | ({} if same else {"Without the core": (fine, alone)})
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,8 +1,9 @@
 """What the results of the fits and of the model-free measures have in common."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import astropy.units as u
 import numpy as np
@@ -12,9 +13,16 @@ from sunpy.map import GenericMap
 from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.regrid import MapKind
-from sunkit_fibril.spectra.lines.setup import LineSetup
+from sunkit_fibril.io.results import StoredResult, read_result, write_result
+from sunkit_fibril.spectra.lines.models.least_squares import window_middle
+from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 KM_PER_S = u.km / u.s
+#: In these colours blueshifts are blue and redshifts red.
+SHIFT_COLOURS = "RdBu_r"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +40,8 @@ class LineMaps(Result):
 
     main_maps: ClassVar[tuple[str, ...]]
     """The names of the Maps that tables summarise, for each fibril or for each class."""
+    _format: ClassVar[tuple[str, int]]
+    _lengths: ClassVar[tuple[str, ...]] = ("window", "rest_wavelength")
 
     @property
     def outliers(self) -> int | None:
@@ -42,6 +52,15 @@ class LineMaps(Result):
     def grid(self) -> SkyGrid:
         """The pixel grid of the Maps."""
         return SkyGrid.from_map(self.status)
+
+    def plot(self, *, figure: "Figure | None" = None) -> "Figure":
+        """Draw the main Maps side by side, in a new figure or in ``figure``."""
+        from sunkit_fibril.visualization.lines import plot_line_maps
+
+        return plot_line_maps(self._plotted(), figure)
+
+    def _plotted(self) -> list[GenericMap]:
+        return [getattr(self, name) for name in self.main_maps]
 
     def __repr__(self) -> str:
         rows, columns = self.status.data.shape
@@ -63,17 +82,25 @@ class LineMaps(Result):
         """Return every Map, under the name that it has in a result file."""
         return {name: value for name, value in vars(self).items() if isinstance(value, GenericMap)}
 
-    def _choices(self) -> dict[str, Any]:
-        return {
-            "window": self.window.to_value(u.AA),
-            "rest_wavelength": self.rest_wavelength.to_value(u.AA),
-            "rest_wavelength_source": self.rest_wavelength_source,
-        }
+    def _write(self, path: str | os.PathLike[str], overwrite: bool, arrays: dict[str, Any], **others: Any) -> None:
+        (kind, version), source = self._format, {"rest_wavelength_source": self.rest_wavelength_source}
+        attributes = {name: getattr(self, name).to_value(u.AA) for name in self._lengths} | source | others
+        write_result(
+            path,
+            kind=kind,
+            version=version,
+            maps=self._maps(),
+            arrays=arrays,
+            attributes=attributes,
+            overwrite=overwrite,
+        )
 
-    @staticmethod
-    def _restore_choices(attributes: dict[str, Any]) -> dict[str, Any]:
-        lengths = {name: attributes[name] * u.AA for name in ("window", "rest_wavelength")}
-        return lengths | {"rest_wavelength_source": attributes["rest_wavelength_source"]}
+    @classmethod
+    def _read(cls, path: str | os.PathLike[str]) -> tuple[StoredResult, dict[str, Any]]:
+        """Return the content of a file, and the fields that `_write` stored by itself."""
+        stored = read_result(path, kind=cls._format[0], version=cls._format[1])
+        fields = stored.maps | {name: stored.attributes[name] * u.AA for name in cls._lengths}
+        return stored, fields | {"rest_wavelength_source": stored.attributes["rest_wavelength_source"]}
 
 
 def check_line_result(fit: Any) -> LineMaps:
@@ -87,7 +114,7 @@ class MapMaker:
     """Makes the Maps of one result, each with the same record of the options in its header."""
 
     def __init__(self, setup: LineSetup, status: np.ndarray, rest: float, source: str, **cards: Any) -> None:
-        self._grid, self._failed = setup.spectra.grid, np.nonzero(status)
+        self._setup, self._rest = setup, rest
         first, last = setup.wavelengths[[0, -1]]
         self._cards = cards | {"WINDOW1": first, "WINDOW2": last, "VELZERO": rest, "VELZSRC": source}
         self._cards |= {"POLARITY": setup.polarity, "MEDIUM": "air" if setup.spectra.in_air else "as in the cube"}
@@ -96,7 +123,10 @@ class MapMaker:
         self._cards["QUIETPIX"] = None if setup.quiet is None else int(setup.quiet.sum())
         self._cards["BADPLANE"] = " ".join(str(setup.spectra.order[plane]) for plane in setup.bad_planes) or None
         self._cards["NORMPLAN"] = setup.normalised or None
-        flags = self._grid.to_map(
+        self.fields: dict[str, Any] = {"window": [first, last] * u.AA, "rest_wavelength": rest * u.AA}
+        """Those of the result, so far."""
+        self.fields["rest_wavelength_source"] = source
+        self.fields["status"] = setup.spectra.grid.to_map(
             status,
             name="Status",
             kind=MapKind.FLAGS,
@@ -105,38 +135,31 @@ class MapMaker:
             norm=Normalize(0, 255),
             provenance=self._cards,
         )
-        self.common = {
-            "status": flags,
-            "window": [first, last] * u.AA,
-            "rest_wavelength": rest * u.AA,
-            "rest_wavelength_source": source,
-        }
-        """The fields of `LineMaps`."""
 
-    def plain(self, values: np.ndarray, name: str, unit: u.UnitBase | str, cmap: str, **cards: Any) -> GenericMap:
-        """Return a Map of ``values``, which are set to NaN where the status is not 0."""
-        values[self._failed] = np.nan
-        norm = Normalize(*np.percentile(_sample(values), [0.5, 99.5]).tolist())
-        norm = norm if norm.vmin != norm.vmax else Normalize()
-        return self._grid.to_map(values, name=name, unit=unit, cmap=cmap, norm=norm, provenance=self._cards | cards)
+    def add(self, field: str, values: np.ndarray, name: str, unit: Any, cmap: str, errors: Any = None) -> None:
+        """Add the Map of some ``values``, and that of their ``errors`` if they have any."""
+        self.fields[field] = self.make(values, name, unit, cmap)
+        if errors is not None:
+            name = "Velocity" if field == "velocity" else name
+            self.fields[f"{field}_error"] = self.make(errors, f"{name} error", unit, "cividis")
 
-    def labels(self, values: np.ndarray, name: str) -> GenericMap:
-        """Return a Map of small whole numbers."""
-        return self._grid.to_map(values, name=name, unit=None, cmap="viridis", provenance=self._cards)
+    def add_velocity(self, field: str, offsets: np.ndarray, name: str, errors: np.ndarray | None = None) -> None:
+        """Add a Doppler velocity, given the wavelengths from the middle of the window."""
+        errors = None if errors is None else errors * (SPEED_OF_LIGHT / self._rest)
+        self.add(field, self.velocity(offsets), name, KM_PER_S, SHIFT_COLOURS, errors)
 
-    def velocity(self, values: np.ndarray, name: str, **cards: Any) -> GenericMap:
-        """Return a Map as `plain` does, in km/s and in the colours of `shift`."""
-        values[self._failed] = np.nan
-        return self.shift(values, name, KM_PER_S, **cards)
+    def velocity(self, offsets: np.ndarray) -> np.ndarray:
+        """Return km/s for an image of wavelengths from the middle of the window."""
+        shift, shifts = window_middle(self._setup.wavelengths) - self._rest, self._setup.shifts
+        return (offsets + (shift if shifts is None else (shifts + shift).astype(np.float32))) * (
+            SPEED_OF_LIGHT / self._rest
+        )
 
-    def shift(self, values: np.ndarray, name: str, unit: u.UnitBase | str, **cards: Any) -> GenericMap:
-        """Return a Map of ``values`` as they are, in which blueshifts are blue and redshifts red."""
-        norm = CenteredNorm(halfrange=float(np.percentile(np.abs(_sample(values)), 99.5)) or 1.0)
-        return self._grid.to_map(values, name=name, unit=unit, cmap="RdBu_r", norm=norm, provenance=self._cards | cards)
-
-
-def _sample(values: np.ndarray) -> np.ndarray:
-    """Return enough of the finite values to set a colour scale by."""
-    sample = values.ravel()[:: values.size // 5000 | 1]
-    sample = sample[np.isfinite(sample)]
-    return sample if sample.size else np.zeros(1)
+    def make(self, values: np.ndarray, name: str, unit: Any, cmap: str, **cards: Any) -> GenericMap:
+        """Return a Map whose colours suit its values. Without a ``unit`` they are labels."""
+        some = values.ravel()[:: values.size // 5000 | 1]
+        some = some[np.isfinite(some)] if np.isfinite(some).any() else np.zeros(1)
+        low, high = np.percentile(np.abs(some) if cmap == SHIFT_COLOURS else some, [0.5, 99.5]).tolist()
+        norm = Normalize(low, high) if low != high and unit is not None else None
+        norm, cards = CenteredNorm(0, high or 1.0) if cmap == SHIFT_COLOURS else norm, self._cards | cards
+        return self._setup.spectra.grid.to_map(values, name=name, unit=unit, cmap=cmap, norm=norm, provenance=cards)

@@ -11,6 +11,7 @@ from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril.spectra.lines.outliers import outliers
+from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums
 
 # A plane is bad if it departs from its neighbours by this share of their intensity: in the core of the line, and in
 # the wings, where telluric lines do the same.
@@ -20,8 +21,6 @@ _BAD_IN_CORE, _BAD_IN_WINGS = 0.05, 0.2
 _BAD_IN_RUN, _ABOVE_ROUGHNESS, _ABOVE_REVERSAL, _LONGEST_RUN = 0.2, 5.0, 25.0, 3
 # Samples further apart than this share of the wavelength (15 km/s) can miss even a chromospheric line.
 _BROAD_LINE = 5e-5
-# H-alpha in air and in vacuum, in Angstrom.
-_H_ALPHA = (6562.8, 6564.6)
 
 
 def find_bad_planes(wavelengths: np.ndarray, profile: np.ndarray, sample: np.ndarray, noise: float) -> dict[int, float]:
@@ -158,20 +157,34 @@ def check_common_scale(spectra: Spectra, highs: np.ndarray, normalised: bool) ->
     )
 
 
-def target_profile(normalise_planes: Any, spectra: Spectra, rest: float | None) -> np.ndarray:
-    """Return the mean profile that the planes are to be scaled to, by ascending wavelength."""
-    if normalise_planes is not True:
-        profile = given_profile(normalise_planes, spectra, "normalise_planes", None)
-        if not (profile > 0).all():
-            raise ValueError("normalise_planes must hold intensities above zero, one for each wavelength.")
-        return profile
+def is_h_alpha(centre: float) -> bool:
+    """Tell whether a wavelength, in Angstrom, is that of H-alpha in air or in vacuum."""
+    return min(abs(centre - 6562.8), abs(centre - 6564.6)) <= 0.4
+
+
+def normalising_gains(
+    normalise_planes: Any, spectra: Spectra, rest: float | None, quiet: np.ndarray | None
+) -> np.ndarray:
+    """Return the factors that give the quiet Sun the profile asked for, and keep its mean intensity."""
     centre = rest or spectra.rest_wavelength or float(np.mean(spectra.wavelengths[[0, -1]]))
-    if min(abs(centre - line) for line in _H_ALPHA) > 0.4:
+    target = quiet_h_alpha(spectra.wavelengths - centre)
+    if normalise_planes is not True:
+        target = given_profile(normalise_planes, spectra, "normalise_planes", None)
+        if not (target > 0).all():
+            raise ValueError("normalise_planes must hold intensities above zero, one for each wavelength.")
+    elif not is_h_alpha(centre):
         raise ValueError(
             f"normalise_planes=True assumes H-alpha, but the scan is centred on {centre:.2f} Angstrom. Give "
             "rest_wavelength, or give the quiet Sun's intensity at each wavelength as normalise_planes."
         )
-    return quiet_h_alpha(spectra.wavelengths - centre)
+
+    def sums(part: Spectra, rows: slice) -> np.ndarray:
+        return profile_sums(part.read(rows)[:, slice(None) if quiet is None else quiet[rows].ravel()], np.inf)
+
+    observed = mean_profile(np.sum(spectra.map_blocks(sums, "Averaging"), axis=0))
+    if (observed <= 0).any() or np.isnan(observed).all():
+        raise ValueError("normalise_planes needs a quiet Sun whose mean intensity is above zero in every plane.")
+    return (target / observed * np.nanmean(observed) / target.mean()).astype(np.float32)
 
 
 def given_profile(values: Any, spectra: Spectra, name: str, unit: u.UnitBase | None) -> np.ndarray:
@@ -185,6 +198,4 @@ def given_profile(values: Any, spectra: Spectra, name: str, unit: u.UnitBase | N
             f"{name} has shape {profile.shape}. Give an intensity for each of the cube's {len(spectra.wavelengths)} "
             "wavelengths, in the cube's order."
         )
-    return np.where(np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else False, np.nan, profile)[
-        spectra.order
-    ]
+    return np.where(np.ma.getmask(values) if np.ma.isMaskedArray(values) else False, np.nan, profile)[spectra.order]

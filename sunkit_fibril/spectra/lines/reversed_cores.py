@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sunkit_fibril._utils.kernels import kernel
+
 # The peak rises above both minima by this many standard deviations, and by this share of the range of the spectrum.
 _SIGMAS, _SHARE = 3.5, 0.03
 # A minimum that lies further than this share of the way up to the wings is a blend.
@@ -19,17 +21,6 @@ _BOTH_WAYS = slice(None), slice(None, None, -1)
 
 
 @dataclass(frozen=True)
-class Reversals:
-    """The spectra of a block that have a peak between two minima."""
-
-    pixels: np.ndarray
-    crest: np.ndarray
-    """The top of the peak."""
-    trough: np.ndarray
-    """The higher of the two minima."""
-
-
-@dataclass(frozen=True)
 class CoreTests:
     """The tests for a reversed core, for spectra (wavelength, pixel) that cover one window."""
 
@@ -40,43 +31,20 @@ class CoreTests:
     level: float
     """The mean intensity of a pixel that has that noise at each wavelength."""
 
-    def reversals(self, spectra: np.ndarray, sign: int) -> Reversals:
-        """Find the plainly reversed cores of an absorption (``sign`` -1) or emission (1) line."""
+    def reversals(self, spectra: np.ndarray, sign: int, wanted: np.ndarray | bool = True) -> np.ndarray:
+        """
+        Find the plainly reversed cores in the ``wanted`` spectra of an absorption (``sign`` -1) or emission (1) line.
+
+        Return the top of each peak and the higher of the two minima beside it, or NaN where there is none.
+        """
         x, values, noise = self._binned(spectra, sign)
         # The more samples there are in the core, the further their noise reaches.
         in_core = int(np.count_nonzero(np.abs(x - x.mean()) < self.width / 2))
-        margins = ((_SIGMAS + 0.5 * np.log(max(in_core, 1))) / 2 * noise).astype(np.float32)[:, None]
-        # A quick test first, which most spectra of most scans fail.
-        span = np.fmax.reduce(values) - np.fmin.reduce(values)
-        pixels = np.flatnonzero(
-            np.fmax.reduce(_rise_above_minima(values)) > np.maximum(2 * margins.min(), _SHARE * span)
-        )
-        if not pixels.size:
-            return Reversals(pixels, span[pixels], span[pixels])
+        margins = (_SIGMAS + 0.5 * np.log(max(in_core, 1))) / 2 * noise
+        pixels = np.flatnonzero(np.broadcast_to(wanted, values.shape[1]))
+        return _crests_and_troughs(np.ascontiguousarray(values), pixels, margins, abs(self.level) or np.inf)
 
-        values = values[:, pixels]
-        low, ends = np.fmin.reduce(values), np.fmax(np.fmax.reduce(values[:2]), np.fmax.reduce(values[-2:]))
-        margins = margins * np.maximum(self.noise_factor(values), 1)
-        margins = np.maximum(margins, _SHARE / 2 * span[pixels])
-        upper, lower, deep = values + margins, values - margins, values < low + _DEEP * (ends - low)
-        # The profile rises again beyond each minimum. Both are deep, unless the peak stands above the wings.
-        turns = [_running(np.fmax, lower[way])[way] > upper for way in _BOTH_WAYS]
-        troughs, any_troughs = (
-            np.maximum(
-                *(
-                    _running(np.fmin, np.where(turn & allowed, upper, np.inf)[way])[way]
-                    for turn, way in zip(turns, _BOTH_WAYS, strict=True)
-                )
-            )
-            for allowed in (deep, True)
-        )
-        troughs = np.where(lower > ends + _ABOVE_WINGS * (ends - low), any_troughs, troughs)
-        rise = np.where(lower > troughs, lower - troughs, 0)
-        found = np.flatnonzero(rise.any(axis=0))
-        crests = rise[:, found].argmax(axis=0)
-        return Reversals(pixels[found], values[crests, found], (troughs - margins)[crests, found])
-
-    def is_filled(self, spectra: np.ndarray, sign: int, centres: np.ndarray | None = None) -> np.ndarray:
+    def is_filled(self, spectra: np.ndarray, sign: int, centres: np.ndarray) -> np.ndarray:
         """Tell which cores seem partly filled: they have a shoulder, or their ``centres`` are displaced."""
         x, values, noise = self._binned(spectra, sign)
         x, steps = x[:, None], np.gradient(x)[:, None]
@@ -94,12 +62,11 @@ class CoreTests:
                 hull = np.fmax(hull, line + (floor - line).min(axis=0))
             area = np.nansum(np.where(core, values - hull, 0) * steps, axis=0) / width
             filled = area > np.maximum(_FILLED_AREA, 0.7 * relative_noise)
-            hump = np.where(np.abs(x - x.mean()) < self.width, _rise_above_minima(values), 0)
+            minima = np.maximum(np.fmin.accumulate(values), np.fmin.accumulate(values[::-1])[::-1])
+            hump = np.where(np.abs(x - x.mean()) < self.width, values - minima, 0)
             filled |= np.fmax.reduce(hump) > np.maximum(_HUMP, 3 * relative_noise)
-            if centres is not None:
-                displacement = np.abs(centres - _half_level_middle(x[:, 0], values)) / width
-                filled |= displacement > np.maximum(_DISPLACEMENT, relative_noise)
-            return filled
+            displacement = np.abs(centres - _half_level_middle(x[:, 0], values)) / width
+            return filled | (displacement > np.maximum(_DISPLACEMENT, relative_noise))
 
     def _binned(self, spectra: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x, values = self.wavelengths, spectra if sign < 0 else -spectra
@@ -120,11 +87,34 @@ class CoreTests:
         return np.sqrt(np.where(np.isfinite(brightness), brightness, 1))
 
 
-def _rise_above_minima(values: np.ndarray) -> np.ndarray:
-    """Return how far each sample lies above both the minimum to its left and the minimum to its right."""
-    floor = _running(np.fmin, values)
-    np.maximum(floor, _running(np.fmin, values[::-1])[::-1], out=floor)
-    return np.subtract(values, floor, out=floor)
+@kernel
+def _crests_and_troughs(values: np.ndarray, pixels: np.ndarray, margins: np.ndarray, level: float) -> np.ndarray:
+    """Return what `CoreTests.reversals` does. ``margins`` are the samples' errors at a mean intensity ``level``."""
+    count, found = len(values), np.full((2, values.shape[1]), np.nan)
+    y, error, trough = np.empty(count), np.empty(count), np.empty(count)
+    for pixel in pixels:
+        low, high, ends, total, valid = np.inf, -np.inf, np.nan, 0.0, 0
+        for k in range(count):
+            y[k] = value = values[k, pixel]
+            if value == value:
+                low, high, total, valid = min(low, value), max(high, value), total + value, valid + 1
+                ends = ends if ends > value or 2 <= k < count - 2 else value
+        factor, highest = np.sqrt(max(abs(total / valid) / level, 1.0)), 0.0
+        deep, above_wings = low + _DEEP * (ends - low), ends + _ABOVE_WINGS * (ends - low)
+        for k in range(count):
+            error[k], trough[k] = max(margins[k] * factor, _SHARE / 2 * (high - low)), -np.inf
+        for step in (1, -1):
+            # The profile rises again beyond each minimum. Both are deep, unless the peak stands above the wings.
+            top, minimum, deep_minimum = -np.inf, np.inf, np.inf
+            for k in range(count) if step > 0 else range(count - 1, -1, -1):
+                lower, upper = y[k] - error[k], y[k] + error[k]
+                top = lower if lower > top else top
+                if top > upper:
+                    minimum, deep_minimum = min(minimum, upper), min(deep_minimum, upper if y[k] < deep else np.inf)
+                trough[k] = max(trough[k], minimum if lower > above_wings else deep_minimum)
+                if step < 0 and lower - trough[k] > highest:
+                    highest, found[0, pixel], found[1, pixel] = lower - trough[k], y[k], trough[k] - error[k]
+    return found
 
 
 def _half_level_middle(x: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -135,14 +125,3 @@ def _half_level_middle(x: np.ndarray, values: np.ndarray) -> np.ndarray:
         share = (y[inner - 1, pixels] - 0.5) / (y[inner - 1, pixels] - y[inner, pixels])
         edges.append(x[way][inner - 1] + share * (x[way][inner] - x[way][inner - 1]))
     return np.mean(edges, axis=0)
-
-
-def _running(extreme: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """Do what ``extreme.accumulate`` does, row by row if there are many pixels, which is several times faster."""
-    if values.shape[1] < 200:
-        return extreme.accumulate(values)
-    out = np.empty_like(values)
-    out[0] = values[0]
-    for k in range(1, len(values)):
-        extreme(out[k - 1], values[k], out=out[k])
-    return out

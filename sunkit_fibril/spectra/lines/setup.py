@@ -1,25 +1,26 @@
 """What the fits and the model-free measures share: the window, the usable samples and the zero of velocity."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import astropy.units as u
 import numpy as np
+from ndcube import NDCube
 from scipy.ndimage import uniform_filter
 
 from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril._utils.validation import to_value
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril._world.cube.spectra import Spectra
+from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
+from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.regions import region_mask
 from sunkit_fibril.spectra.lines import planes
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.outliers import blank_outliers, least_outliers
 from sunkit_fibril.spectra.lines.reversed_cores import CoreTests
 from sunkit_fibril.spectra.lines.status import FitStatus
-from sunkit_fibril.spectra.lines.survey import Survey, mean_profile, profile_sums, survey_cube
+from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums, survey_cube
 from sunkit_fibril.spectra.lines.window import Line, default_window, find_line, whole_line
 
 Output = TypeVar("Output")
@@ -38,51 +39,92 @@ _RESOLVED_SAMPLES = 2.5
 _SAME_WAVELENGTH = 5e-4
 
 
-@dataclass(frozen=True)
-class LineSetup:
-    """The choices made for one cube before its pixels are measured."""
+def open_cube(cube: NDCube, align: bool) -> tuple[NDCube, Spectra]:
+    """Return the cube, with any displaced planes shifted back if ``align`` is true, and its spectra."""
+    spectra = unpack_cube(cube)
+    aligned = without_plane_shifts(cube, spectra) if align else cube
+    return aligned, spectra if aligned is cube else unpack_cube(aligned)
 
-    spectra: Spectra
-    band: slice
-    """The wavelengths of the window."""
-    line: Line | None
-    polarity: Polarity
-    given_rest: float | None
-    quiet: np.ndarray | None
-    survey: Survey
-    gains: np.ndarray | None
-    """What each plane is multiplied by. It is NaN for a bad plane."""
-    normalised: bool
-    bad_planes: dict[int, float]
-    shifts: np.ndarray | None
-    drop_outliers: bool
-    _outliers_by_row: dict[int, int] = field(default_factory=dict)
+
+class LineSetup:
+    """
+    The choices made for one cube before its pixels are measured. The options are those of `~sunkit_fibril.fit_line`.
+
+    The default window reaches at least ``least_speed`` km/s from the line.
+    """
+
+    def __init__(
+        self,
+        spectra: Spectra,
+        window: Any = None,
+        rest_wavelength: Any = None,
+        quiet_sun: Any = None,
+        polarity: str = "auto",
+        normalise_planes: Any = False,
+        clean: bool = True,
+        *,
+        expect_core: bool = False,
+        least_speed: float = 0.0,
+    ) -> None:
+        if polarity not in _SIGNS:
+            raise ValueError(f"polarity must be 'auto', 'absorption' or 'emission', not {polarity!r}.")
+        self.spectra, self.polarity, self.sign, self.drop_outliers = spectra, polarity, _SIGNS[polarity], clean
+        self._outliers_by_row: dict[int, int] = {}
+        every = spectra.wavelengths
+        self.given_rest = None if rest_wavelength is None else _checked_rest(rest_wavelength, every)
+        limits = None if window is None else _checked_window(window, every)
+        self.quiet = None if quiet_sun is None else region_mask(quiet_sun, spectra.grid, name="quiet_sun")
+        self.normalised = normalise_planes is not False and normalise_planes is not None
+        #: What each plane is multiplied by. It is NaN for a bad plane.
+        self.gains = (
+            planes.normalising_gains(normalise_planes, spectra, self.given_rest, self.quiet)
+            if self.normalised
+            else None
+        )
+        self.survey = survey_cube(spectra, self.gains)
+        self.bad_planes = (
+            planes.find_bad_planes(every, self.survey.profile, self.survey.sample, float(np.median(self.survey.noise)))
+            if clean
+            else {}
+        )
+        if self.bad_planes:
+            self.gains = np.ones(len(every), np.float32) if self.gains is None else self.gains
+            self.gains[list(self.bad_planes)] = np.nan
+            self.survey = survey_cube(spectra, self.gains)
+        self.line, self.band = self._find_window(limits, window, expect_core, least_speed)
+        self.wavelengths, self.shifts = every[self.band], spectra.wavelength_shifts(self.band)
+        first, last = self.wavelengths[[0, -1]]
+        #: The line, or a stand-in that fills half of the window if the mean profile has none.
+        self.usual_line = self.line or Line(self.sign or -1, (first + last) / 2, (last - first) / 2, 0.0)
+        #: The noise of one sample in the window.
+        self.typical_noise = float(np.median(self.survey.noise[self.band]))
+        profile = self.survey.profile[self.band]
+        level = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
+        self.core_tests = CoreTests(self.wavelengths, self.usual_line.width, self.survey.noise[self.band], level)
+
+    def _find_window(
+        self, limits: Any, window: Any, expect_core: bool, least_speed: float
+    ) -> tuple[Line | None, slice]:
+        every, usable = self.spectra.wavelengths, np.isfinite(self.survey.profile)
+        if absolute := limits is not None and limits.max() > every[0] / 2:
+            band = _band(every, limits, window)
+            usable[: band.start] = usable[band.stop :] = False
+        wavelengths, profile = every[usable], self.survey.profile[usable]
+        near = self.given_rest or self.spectra.rest_wavelength
+        line = find_line(wavelengths, profile, self.sign, near) if len(profile) >= 3 else None
+        line = line and whole_line(wavelengths, profile, line, self.sign, expect_core)
+        if limits is None and line:
+            limits = default_window(wavelengths, profile, line, self.survey.sample[usable])
+            if reach := least_speed / SPEED_OF_LIGHT * line.centre:
+                limits = min(limits[0], line.centre - reach), max(limits[1], line.centre + reach)
+        elif limits is not None and not absolute:
+            limits = limits + (line.centre if line else near or every.mean())
+        return line, _band(every, every[[0, -1]] if limits is None else limits, window)
 
     @property
     def outliers(self) -> int:
         """How many samples of the window `map_blocks` has left out as outliers."""
         return sum(self._outliers_by_row.values())
-
-    @property
-    def wavelengths(self) -> np.ndarray:
-        """Those of the window."""
-        return self.spectra.wavelengths[self.band]
-
-    @property
-    def sign(self) -> int:
-        """That of the polarity asked for, which is 0 for "auto"."""
-        return _SIGNS[self.polarity]
-
-    @property
-    def usual_line(self) -> Line:
-        """`line`, or a stand-in that fills half of the window if the mean profile has none."""
-        first, last = self.wavelengths[[0, -1]]
-        return self.line or Line(self.sign or -1, (first + last) / 2, (last - first) / 2, 0.0)
-
-    @cached_property
-    def typical_noise(self) -> float:
-        """The noise of one sample in the window."""
-        return float(np.median(self.survey.noise[self.band]))
 
     def clean(self, block: np.ndarray, band: slice, rows: slice | None = None) -> np.ndarray:
         """Return the ``band`` of whole spectra, with gains applied and NaN for outliers, which count for ``rows``."""
@@ -125,51 +167,41 @@ class LineSetup:
         planes.warn_of_bad_planes(self.spectra, self.bad_planes, self.band)
         return list(outputs)
 
-    @cached_property
-    def core_tests(self) -> CoreTests:
-        """The tests for reversed cores in the window."""
-        profile = self.survey.profile[self.band]
-        level = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
-        return CoreTests(self.wavelengths, self.usual_line.width, self.survey.noise[self.band], level)
-
-    def flag_filled_cores(self, status: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def flag_filled_cores(self, status: np.ndarray, centres: np.ndarray) -> None:
         """
-        Flag the cores that are only partly filled, where plainly reversed ones are common. Return those pixels.
+        Flag the cores that are only partly filled, where plainly reversed ones are common.
 
         Elsewhere a shoulder or an asymmetry is more likely a flow. ``centres`` are counted from the window's middle.
         """
         plain = status & FitStatus.REVERSED.value != 0
-        filled = np.zeros_like(plain)
         if np.count_nonzero(plain) < _COMMON * min(_NEIGHBOURHOOD**2, plain.size):
-            return filled
+            return
         suspects = (uniform_filter(plain.astype(np.float32), _NEIGHBOURHOOD) >= _COMMON) & (status == 0)
 
         def examine(spectra: Spectra, rows: slice) -> None:
             if (chosen := suspects[rows]).any():
                 block = self.clean(spectra.read(rows)[:, chosen.ravel()], self.band)
                 places = centres[rows][chosen].astype(float) + window_middle(self.wavelengths)
-                filled[rows][chosen] = self.core_tests.is_filled(block, self.usual_line.sign, places)
+                status[rows][chosen] = FitStatus.REVERSED.value * self.core_tests.is_filled(
+                    block, self.usual_line.sign, places
+                )
 
         if suspects.any():
             self.spectra.map_blocks(examine, "Examining cores")
-        status[filled] = FitStatus.REVERSED
-        return filled
 
-    def quiet_sums(self, block: np.ndarray, rows: slice) -> np.ndarray:
-        """Return the sums and the counts that a block of spectra adds to `quiet_profile`."""
-        return profile_sums(block if self.quiet is None else block[:, self.quiet[rows].ravel()], self.survey.ceiling)
+    def sums(self, block: np.ndarray, rows: slice, region: np.ndarray | None) -> np.ndarray:
+        """Return the sums and the counts that a block of spectra adds to the mean of a ``region``, or of the field."""
+        return profile_sums(block if region is None else block[:, region[rows].ravel()], self.survey.ceiling)
 
-    def average_quiet_sun(self) -> np.ndarray:
-        """Return the mean spectrum of the quiet Sun at all wavelengths, in a pass of its own."""
+    def sums_of(self, region: np.ndarray | None) -> list[np.ndarray]:
+        """Return `sums` of every block at all wavelengths, in a pass of its own."""
         every = slice(0, len(self.spectra.wavelengths))
-        return self.quiet_profile(
-            self.spectra.map_blocks(
-                lambda spectra, rows: self.quiet_sums(self.clean(spectra.read(rows), every), rows), "Averaging"
-            )
+        return self.spectra.map_blocks(
+            lambda spectra, rows: self.sums(self.clean(spectra.read(rows), every), rows, region), "Averaging"
         )
 
     def quiet_profile(self, sums: list[np.ndarray]) -> np.ndarray:
-        """Return the mean spectrum of the quiet Sun, from `quiet_sums` of every block."""
+        """Return the mean spectrum of the quiet Sun, from the `sums` of every block."""
         profile = mean_profile(np.sum(sums, axis=0))
         if self.quiet is not None and np.isnan(profile).all():
             raise ValueError(
@@ -224,86 +256,6 @@ class LineSetup:
                 "velocities are relative to the mean profile. Give rest_wavelength to choose another zero."
             )
         return float(line_centre() + shift), "mean profile" if self.quiet is None else "quiet Sun"
-
-    def velocity(self, offsets: np.ndarray, origin: float, rest: float) -> np.ndarray:
-        """Return km/s for images of wavelength, given as ``offsets`` from ``origin``."""
-        shift = origin - rest if self.shifts is None else (self.shifts + (origin - rest)).astype(np.float32)
-        return (offsets + shift) * (SPEED_OF_LIGHT / rest)
-
-
-def set_up(
-    spectra: Spectra,
-    window: Any,
-    rest_wavelength: Any,
-    quiet_sun: Any,
-    polarity: Polarity,
-    normalise_planes: Any,
-    *,
-    clean: bool = True,
-    expect_core: bool = False,
-    least_speed: float = 0.0,
-) -> LineSetup:
-    """
-    Check the options that all the fits and measures share, and choose those left open.
-
-    The default window reaches at least ``least_speed`` km/s from the line.
-    """
-    if polarity not in _SIGNS:
-        raise ValueError(f"polarity must be 'auto', 'absorption' or 'emission', not {polarity!r}.")
-    every = spectra.wavelengths
-    rest = None if rest_wavelength is None else _checked_rest(rest_wavelength, every)
-    limits = None if window is None else _checked_window(window, every)
-    quiet = None if quiet_sun is None else region_mask(quiet_sun, spectra.grid, name="quiet_sun")
-    normalised = normalise_planes is not False and normalise_planes is not None
-    gains = _gains(spectra, planes.target_profile(normalise_planes, spectra, rest), quiet) if normalised else None
-    survey = survey_cube(spectra, gains)
-    bad = planes.find_bad_planes(every, survey.profile, survey.sample, float(np.median(survey.noise))) if clean else {}
-    if bad:
-        gains = np.ones(len(every), np.float32) if gains is None else gains
-        gains[list(bad)] = np.nan
-        survey = survey_cube(spectra, gains)
-    profile, usable = survey.profile, np.isfinite(survey.profile)
-    absolute = limits is not None and limits.max() > every[0] / 2
-    if absolute:
-        band = _band(every, limits, window)
-        usable[: band.start] = usable[band.stop :] = False
-    near = rest if rest is not None else spectra.rest_wavelength
-    line = find_line(every[usable], profile[usable], _SIGNS[polarity], near) if usable.sum() >= 3 else None
-    if line:
-        line = whole_line(every[usable], profile[usable], line, _SIGNS[polarity], expect_core)
-    if limits is None:
-        chosen = default_window(every[usable], profile[usable], line, survey.sample[usable]) if line else every[[0, -1]]
-        if line and (reach := least_speed / SPEED_OF_LIGHT * line.centre):
-            chosen = min(chosen[0], line.centre - reach), max(chosen[1], line.centre + reach)
-        band = _band(every, chosen, window)
-    elif not absolute:
-        band = _band(every, limits + (line.centre if line else near or every.mean()), window)
-    return LineSetup(
-        spectra,
-        band,
-        line,
-        polarity,
-        rest,
-        quiet,
-        survey,
-        gains,
-        normalised,
-        bad,
-        spectra.wavelength_shifts(band),
-        clean,
-    )
-
-
-def _gains(spectra: Spectra, target: np.ndarray, quiet: np.ndarray | None) -> np.ndarray:
-    """Return the factors that give the quiet Sun the shape of ``target``, and keep its mean intensity."""
-
-    def sums(part: Spectra, rows: slice) -> np.ndarray:
-        return profile_sums(part.read(rows)[:, slice(None) if quiet is None else quiet[rows].ravel()], np.inf)
-
-    observed = mean_profile(np.sum(spectra.map_blocks(sums, "Averaging"), axis=0))
-    if (observed <= 0).any() or np.isnan(observed).all():
-        raise ValueError("normalise_planes needs a quiet Sun whose mean intensity is above zero in every plane.")
-    return (target / observed * np.nanmean(observed) / target.mean()).astype(np.float32)
 
 
 def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:

@@ -3,21 +3,24 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import astropy.units as u
 import numpy as np
 from astropy.table import QTable
 from matplotlib.colors import Normalize
 from ndcube import NDCube
+from scipy import ndimage
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.colours import MASK
 from sunkit_fibril._utils.result import Result
-from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.align import align_map
+from sunkit_fibril._world.cuts import class_channel_wcs
+from sunkit_fibril._world.image import unpack_map
 from sunkit_fibril._world.maps import quantity_of
-from sunkit_fibril.spectra.som.class_summary import profile_cube, summarise_classes
-from sunkit_fibril.spectra.som.input import SPECTRA, Channels
-from sunkit_fibril.spectra.som.lattice_colours import lattice_style
+from sunkit_fibril.spectra.lines.maps import check_line_result
+from sunkit_fibril.spectra.som.input import SPECTRA
+from sunkit_fibril.spectra.som.lattice import lattice_style
 from sunkit_fibril.spectra.som.model import Classes, Model
-from sunkit_fibril.spectra.som.training.training_set import Options
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,16 +34,13 @@ if TYPE_CHECKING:
 class ClassMaps(Result):
     """The classes of one scan as Maps, tables and plots."""
 
-    def __init__(
-        self, model: Model, options: Options, grid: SkyGrid, channels: Channels, classes: Classes, gains: np.ndarray
-    ) -> None:
-        self._grid, self._channels, self._classes, self._gains = grid, channels, classes, gains
-        self._shape = model.shape
+    def __init__(self, model: Model, classes: Classes) -> None:
+        self._model, self._classes, self._shape, options = model, classes, model.shape, model.options
         self._provenance = {
             "SOMID": model.fingerprint,
             "SOMROWS": self._shape[0],
             "SOMCOLS": self._shape[1],
-            "SOMINPUT": channels.kind,
+            "SOMINPUT": classes.channels.kind,
             "SOMMETH": options.method,
             "SOMEPOCH": options.epoch_count,
             "SOMTRAIN": options.training_size,
@@ -50,7 +50,7 @@ class ClassMaps(Result):
             "SOMTAUN": options.tau_n,
             "SOMSEED": options.rng if options.method == "online" else None,
             "FILLPIX": classes.fill_pixels,
-            "SOMGAIN": self.brightness if channels.kind == SPECTRA else None,
+            "SOMGAIN": self.brightness if classes.channels.kind == SPECTRA else None,
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,12 +73,12 @@ class ClassMaps(Result):
     @cached_property
     def profiles(self) -> NDCube:
         """The mean spectrum of each class, as (class, wavelength) in the cube's unit; NaN for an empty class."""
-        return profile_cube(self._classes.means, self._channels)
+        return self._to_cube(self._classes.means)
 
     @cached_property
     def scatter(self) -> NDCube:
         """The standard deviation of each class's spectra about `profiles`."""
-        return profile_cube(self._classes.scatter, self._channels)
+        return self._to_cube(self._classes.scatter)
 
     @property
     def quantization_error(self) -> float:
@@ -93,7 +93,8 @@ class ClassMaps(Result):
     @property
     def brightness(self) -> Any:
         """The factor for exposure and sky transparency that was divided out; for Maps, an array with one for each."""
-        return float(self._gains[0]) if self._channels.kind == SPECTRA else self._gains.copy()
+        gains = self._classes.gains
+        return float(gains[0]) if self._classes.channels.kind == SPECTRA else gains.copy()
 
     def mask(self, classes: Any) -> GenericMap:
         """
@@ -140,7 +141,30 @@ class ClassMaps(Result):
         >>> table["width"][1].round(1)  # The umbra
         <Quantity 0.8 Angstrom>
         """
-        return summarise_classes(self.labels, self._grid, self._shape, fit)
+        labels, nodes, columns = self._classes.labels, np.arange(len(self._classes.means)), self._shape[1]
+        pixels = np.bincount(labels.ravel(), minlength=len(nodes) + 1)[1:]
+        table = QTable({"label": nodes + 1, "row": nodes // columns, "column": nodes % columns, "pixels": pixels})
+        table["area"], table["fraction"] = (
+            pixels * self._classes.grid.pixel_size**2 * u.arcsec**2,
+            pixels / pixels.sum(),
+        )
+        counts = []
+        for name in () if fit is None else check_line_result(fit).main_maps:
+            smap, values = getattr(fit, name), np.full(labels.shape, np.nan)
+            if np.isfinite(smap.data).any():
+                values = unpack_map(align_map(smap, self.labels, order=0, name="fit", target_name="the labels")).data
+            classes = np.where(np.isfinite(values), labels, 0)
+            counts.append(np.bincount(classes.ravel(), minlength=len(nodes) + 1)[1:])
+            for column, statistic in ((name, ndimage.mean), (f"{name}_scatter", ndimage.standard_deviation)):
+                with np.errstate(invalid="ignore"):
+                    table[column] = u.Quantity(
+                        np.where(counts[-1] > 0, statistic(values, classes, nodes + 1), np.nan), smap.unit
+                    )
+        if counts:
+            table["fitted"] = counts[0]
+        for each in table.itercols():
+            each.info.format = ".3f" if each.dtype.kind == "f" else None
+        return table
 
     def plot(self, *, figure: "Figure | None" = None) -> "Figure":
         """
@@ -169,7 +193,7 @@ class ClassMaps(Result):
         """
         from sunkit_fibril.visualization.segmentation import plot_masks
 
-        return plot_masks(self.labels, self._grid, self._shape, figure)
+        return plot_masks(self.labels, self._classes.grid, self._shape, figure)
 
     def plot_profiles(self, *, figure: "Figure | None" = None) -> "Figure":
         """
@@ -181,7 +205,7 @@ class ClassMaps(Result):
         """
         from sunkit_fibril.visualization.segmentation import plot_profiles
 
-        return plot_profiles(self._classes, self._channels, self._shape, figure)
+        return plot_profiles(self._classes, self._shape, figure)
 
     def plot_contours(self, smap: GenericMap, classes: Any, *, axes: "Axes | None" = None) -> "Figure":
         """
@@ -219,12 +243,27 @@ class ClassMaps(Result):
         return plot_contours(smap, masks, axes)
 
     def _key_numbers(self) -> dict[str, Any]:
-        return self._grid.summary() | {
+        return self._classes.grid.summary() | {
             "Classes": "{} x {}".format(*self._shape),
             "Classified pixels": f"{np.mean(self._classes.labels > 0):.1%}",
             "Quantization error": f"{self.quantization_error:.3g}",
             "Topographic error": f"{self.topographic_error:.1%}",
         }
 
+    def _to_cube(self, values: np.ndarray) -> NDCube:
+        """Wrap (class, channel). The cube of Maps in mixed units has no unit, and lists theirs in its ``meta``."""
+        channels = self._classes.channels
+        meta = {
+            "channels": [channels.name(index) for index in range(len(channels.units))],
+            "units": list(channels.units),
+        }
+        wcs, unit = class_channel_wcs(channels.wavelengths, in_air=channels.in_air), u.Unit(channels.units[0])
+        return NDCube(
+            values,
+            wcs,
+            unit=unit if len(set(channels.units)) == 1 else None,
+            meta=None if channels.wavelengths else meta,
+        )
+
     def _to_map(self, data: np.ndarray, name: str, unit: str | None, cmap: Any, norm: Normalize) -> GenericMap:
-        return self._grid.to_map(data, name=name, unit=unit, cmap=cmap, norm=norm, provenance=self._provenance)
+        return self._classes.grid.to_map(data, name=name, unit=unit, cmap=cmap, norm=norm, provenance=self._provenance)

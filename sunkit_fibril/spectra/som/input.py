@@ -21,7 +21,7 @@ from sunkit_fibril._world.maps import quantity_of
 from sunkit_fibril._world.planes import as_map
 from sunkit_fibril.spectra.lines.fit_result import LineFit
 from sunkit_fibril.spectra.lines.measures.result import LineMeasures
-from sunkit_fibril.spectra.lines.setup import set_up
+from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.window import SHORT_SCAN
 from sunkit_fibril.spectra.subsample import spread_indices
 
@@ -48,10 +48,7 @@ class Channels:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Channels":
         """Undo `dataclasses.asdict` and the trip through a result file."""
-        fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
-        }
-        return cls(**fields)
+        return cls(**{key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()})  # type: ignore[arg-type]
 
     def name(self, index: int) -> str:
         """Return what to call one channel."""
@@ -107,7 +104,6 @@ class Scan:
     channels: Channels
     map_blocks: Callable[[BlockFunction, str], list[Any]]
     read_pixels: Callable[[np.ndarray], np.ndarray]
-    count_fill: Callable[[], int | None] = lambda: None
     spectra: Spectra | None = None
 
     def in_window(self, window: Any) -> "Scan":
@@ -116,7 +112,7 @@ class Scan:
             raise ValueError(f"window={window} chooses wavelengths, and a {self.channels.kind} has none. Leave it out.")
         if self.spectra is None or (window is None and len(self.channels.wavelengths) <= SHORT_SCAN):
             return self
-        return _open_spectra(self.spectra, set_up(self.spectra, window, None, None, "auto", False).band)
+        return _open_spectra(self.spectra, LineSetup(self.spectra, window).band)
 
     def matching(self, trained: Channels) -> "Scan":
         """Return the part of a cube that has the ``trained`` wavelengths. Raise an error if the scan lacks them."""
@@ -201,7 +197,7 @@ def _open_spectra(spectra: Spectra, band: slice) -> Scan:
     def read_pixels(pixels: np.ndarray) -> np.ndarray:
         return spectra.read_pixels(pixels, "Sampling spectra")[band]
 
-    return Scan(spectra.grid, channels, map_blocks, read_pixels, lambda: spectra.fill_pixels, spectra)
+    return Scan(spectra.grid, channels, map_blocks, read_pixels, spectra)
 
 
 def open_scans(cubes: Any, window: Any, trained: Channels | None = None) -> Iterator[Scan]:
@@ -259,7 +255,5 @@ def _open_maps(maps: list[GenericMap], kind: str) -> Scan:
         blocks = spans(grid.shape[0], max(1, _BLOCK_PIXELS // grid.shape[1]))
         return thread_map(lambda rows: function(stack[:, rows].reshape(len(maps), -1).copy(), rows), blocks)
 
-    def read_pixels(pixels: np.ndarray) -> np.ndarray:
-        return stack.reshape(len(maps), -1).take(pixels, axis=1)
-
-    return Scan(grid, Channels(kind, tuple(units), tuple(names)), map_blocks, read_pixels)
+    channels = Channels(kind, tuple(units), tuple(names))
+    return Scan(grid, channels, map_blocks, lambda pixels: stack.reshape(len(maps), -1).take(pixels, axis=1))

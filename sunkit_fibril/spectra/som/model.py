@@ -2,15 +2,19 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from threading import Lock
+from typing import Any, Self
 
 import numpy as np
 
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril.io.results import StoredResult
 from sunkit_fibril.spectra.som.brightness import STEADY_SHARE, Brightness, unchanged_gain, unit_factors
 from sunkit_fibril.spectra.som.input import SPECTRA, Channels, Sample, Scan
 from sunkit_fibril.spectra.som.kernels import find_winners, measure_members, nearest_nodes, pack_nodes
 from sunkit_fibril.spectra.som.lattice import Shape, lateral_squares
+from sunkit_fibril.spectra.som.options import Options
 from sunkit_fibril.spectra.som.scaling import Scaling
 from sunkit_fibril.spectra.subsample import SAMPLE_SIZE, thin
 
@@ -24,6 +28,9 @@ _SMALL_CHANGE, _LARGE_CHANGE = 0.01, 0.3
 class Classes:
     """What one pass over a scan finds. ``means`` and ``scatter`` are (class, channel), in the scan's units."""
 
+    grid: SkyGrid
+    channels: Channels
+    gains: np.ndarray
     labels: np.ndarray
     distance: np.ndarray
     means: np.ndarray
@@ -37,10 +44,29 @@ class Model:
     """``weights`` (node, channel) are normalised by ``scaling``. ``brightness`` is that of the training scan."""
 
     shape: Shape
+    options: Options
     channels: Channels
     scaling: Scaling
     brightness: Brightness
     weights: np.ndarray
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the arrays and the attributes for a result file."""
+        arrays = {"weights": self.weights, **vars(self.scaling), "levels": self.brightness.levels}
+        arrays |= {} if self.brightness.patches is None else {"patches": self.brightness.patches}
+        attributes = {"shape": self.shape, "field": self.brightness.field}
+        return arrays, attributes | {"channels": asdict(self.channels), "options": asdict(self.options)}
+
+    @classmethod
+    def restore(cls, stored: StoredResult) -> Self:
+        """Undo `stored`."""
+        arrays, attributes = stored.arrays, stored.attributes
+        weights, offset, factor, levels = (
+            arrays[name].astype(float) for name in ("weights", "offset", "factor", "levels")
+        )
+        brightness = Brightness(levels, arrays.get("patches"), tuple(attributes.get("field", ())))
+        options, channels = Options(**attributes["options"]), Channels.from_json(attributes["channels"])
+        return cls(tuple(attributes["shape"]), options, channels, Scaling(offset, factor), brightness, weights)
 
     @property
     def fingerprint(self) -> str:
@@ -97,11 +123,9 @@ class Model:
         with np.errstate(all="ignore"):
             shift, square = np.where(scaling.used, moments / members[:, None, None], np.nan).swapaxes(0, 1)
             # In float32 the order in which threads added their sums no longer shows.
-            means, scatter = (
-                (centres + shift).astype(np.float32),
-                np.sqrt((square - shift**2).clip(0)).astype(np.float32),
-            )
-        return Classes(labels, distance, means, scatter, float(errors / members.sum()), scan.count_fill())
+            means, scatter = np.array([centres + shift, np.sqrt((square - shift**2).clip(0))], np.float32)
+        figures = float(errors / members.sum()), scan.spectra and scan.spectra.fill_pixels
+        return Classes(scan.grid, scan.channels, gains, labels, distance, means, scatter, *figures)
 
     def _fit_brightness(self, spectra: np.ndarray, median: float, unchanged: float) -> float:
         """Return the factor that brings spectra nearest to the nodes. The median of a cut-out of the umbra misleads."""

@@ -22,17 +22,12 @@ class Scaling:
     @classmethod
     def learn(cls, ranked: np.ndarray) -> "Scaling":
         """Take the mean and standard deviation of each sorted channel, once its tails are clipped."""
-        cut, count = _tail_length(ranked, _TAIL), ranked.shape[1]
         # Offsets from the median are small enough to be summed in float32.
-        median = ranked[:, count // 2]
-        low, high = _trusted_range(ranked, _TAIL)
+        median, (low, high) = ranked[:, ranked.shape[1] // 2], _trusted_range(ranked, _TAIL)
         width = np.where(high > low, high - low, np.float32(1))
-        offsets = ranked[:, cut : count - cut] - median[:, None]
-        offsets /= width
-        ends = offsets[:, [0, -1]].astype(float)
-        shift = (offsets.sum(axis=1) + cut * ends.sum(axis=1)) / count
-        square = (np.square(offsets, out=offsets).sum(axis=1) + cut * np.square(ends).sum(axis=1)) / count
-        mean, spread = median + shift * width[:, 0], np.sqrt((square - shift**2).clip(0)) * width[:, 0]
+        offsets = (ranked.clip(low, high) - median[:, None]) / width
+        mean, spread = np.array([offsets.mean(axis=1), offsets.std(axis=1)], float) * width[:, 0]
+        mean += median
         # Rounding alone makes a float32 plane vary by a part in 1e7.
         return cls(mean, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 5e-7 * np.abs(mean)))
 
@@ -72,12 +67,8 @@ def find_outliers(sample: np.ndarray, ranked: np.ndarray, *, spectral: bool) -> 
     return outlier
 
 
-def _tail_length(ranked: np.ndarray, tail: float) -> int:
-    return max(1, int(tail * ranked.shape[1])) if ranked.shape[1] >= _FEWEST_TO_TRIM else 0
-
-
 def _trusted_range(ranked: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
-    cut = _tail_length(ranked, tail)
+    cut = max(1, int(tail * ranked.shape[1])) if ranked.shape[1] >= _FEWEST_TO_TRIM else 0
     return ranked[:, [cut]], ranked[:, [-1 - cut]]
 
 

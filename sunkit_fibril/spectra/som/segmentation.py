@@ -10,22 +10,18 @@ import numpy as np
 
 from sunkit_fibril._utils.rng import Rng, draw_seed
 from sunkit_fibril._world.grid import SkyGrid
-from sunkit_fibril.io.results import read_result, write_result
+from sunkit_fibril.io.files import existing_file
+from sunkit_fibril.io.results import kind_of_result, read_result, write_result
 from sunkit_fibril.spectra.som.brightness import unit_factors
 from sunkit_fibril.spectra.som.class_maps import ClassMaps
 from sunkit_fibril.spectra.som.input import Channels, open_scan, open_scans
 from sunkit_fibril.spectra.som.lattice import check_shape
 from sunkit_fibril.spectra.som.model import Classes, Model
-from sunkit_fibril.spectra.som.storage import (
-    FORMAT_VERSION,
-    SEGMENTATION_KIND,
-    SOM_KIND,
-    decode_som,
-    encode_som,
-    read_either,
-)
+from sunkit_fibril.spectra.som.options import Options
 from sunkit_fibril.spectra.som.sweep import DEFAULT_SHAPES, train_best_lattice
-from sunkit_fibril.spectra.som.training.training_set import Options, TrainingSet
+from sunkit_fibril.spectra.som.training.training_set import TrainingSet
+
+_SOM, _SEGMENTATION, _VERSION = "SpectralSOM", "SpectralSegmentation", 1
 
 
 class SpectralSOM:
@@ -181,8 +177,7 @@ class SpectralSOM:
             gains = model.measure_brightness(scan)
         else:
             gains = _checked_brightness(brightness, model) * unit_factors(model.channels, scan.channels)
-        classes = model.classify(scan, gains)
-        return SpectralSegmentation(copy(self), model, self._options, scan.grid, scan.channels, classes, gains)
+        return SpectralSegmentation(copy(self), model.classify(scan, gains))
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """
@@ -195,10 +190,8 @@ class SpectralSOM:
         overwrite : `bool`, optional
             Whether to replace a file that exists.
         """
-        arrays, attributes = encode_som(self._model, self._options)
-        write_result(
-            path, kind=SOM_KIND, version=FORMAT_VERSION, arrays=arrays, attributes=attributes, overwrite=overwrite
-        )
+        arrays, attributes = self._model.stored()
+        write_result(path, kind=_SOM, version=_VERSION, arrays=arrays, attributes=attributes, overwrite=overwrite)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "SpectralSOM":
@@ -214,8 +207,12 @@ class SpectralSOM:
         -------
         `SpectralSOM`
         """
-        model, options = decode_som(read_either(path))
-        som = cls(model.shape, **asdict(options))
+        kind = _SEGMENTATION if kind_of_result(existing_file(path)) == _SEGMENTATION else _SOM
+        return cls._of(Model.restore(read_result(path, kind=kind, version=_VERSION)))
+
+    @classmethod
+    def _of(cls, model: Model) -> "SpectralSOM":
+        som = cls(model.shape, **asdict(model.options))
         som._trained = model
         return som
 
@@ -238,13 +235,15 @@ class SpectralSegmentation(ClassMaps):
     <SpectralSegmentation: 40 x 40 pixels in 2 x 2 classes>
     """
 
-    def __init__(self, som: SpectralSOM, model: Model, options: Options, *classified: Any) -> None:
-        super().__init__(model, options, *classified)
+    def __init__(self, som: SpectralSOM, classes: Classes) -> None:
         # The user may train `som` further, but these classes stay those of the model that made them.
-        self._som, self._model, self._options = som, model, options
+        super().__init__(som._model, classes)
+        self._som = som
 
     def __repr__(self) -> str:
-        return "<SpectralSegmentation: {} x {} pixels in {} x {} classes>".format(*self._grid.shape, *self._shape)
+        return "<SpectralSegmentation: {} x {} pixels in {} x {} classes>".format(
+            *self._classes.grid.shape, *self._shape
+        )
 
     @property
     def som(self) -> SpectralSOM:
@@ -262,16 +261,11 @@ class SpectralSegmentation(ClassMaps):
         overwrite : `bool`, optional
             Whether to replace a file that exists.
         """
-        arrays, attributes = encode_som(self._model, self._options)
-        write_result(
-            path,
-            kind=SEGMENTATION_KIND,
-            version=FORMAT_VERSION,
-            maps={"labels": self.labels, "distance": self.distance},
-            arrays=arrays | {"profiles": self._classes.means, "scatter": self._classes.scatter, "gains": self._gains},
-            attributes=attributes | {"scan": asdict(self._channels), "topographic_error": self.topographic_error},
-            overwrite=overwrite,
-        )
+        (arrays, attributes), classes = self._model.stored(), self._classes
+        arrays |= {"profiles": classes.means, "scatter": classes.scatter, "gains": classes.gains}
+        attributes |= {"scan": asdict(classes.channels), "topographic_error": classes.topographic_error}
+        content: dict[str, Any] = {"maps": {"labels": self.labels, "distance": self.distance}, "arrays": arrays}
+        write_result(path, kind=_SEGMENTATION, version=_VERSION, **content, attributes=attributes, overwrite=overwrite)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "SpectralSegmentation":
@@ -287,13 +281,13 @@ class SpectralSegmentation(ClassMaps):
         -------
         `SpectralSegmentation`
         """
-        stored = read_result(path, kind=SEGMENTATION_KIND, version=FORMAT_VERSION)
+        stored = read_result(path, kind=_SEGMENTATION, version=_VERSION)
         labels, arrays, attributes = stored.maps["labels"], stored.arrays, stored.attributes
         means, scatter = (arrays[name].astype(np.float32) for name in ("profiles", "scatter"))
         figures = attributes["topographic_error"], labels.meta.get("FILLPIX")
-        classes = Classes(labels.data, stored.maps["distance"].data, means, scatter, *figures)
-        grid, channels = SkyGrid.from_map(labels), Channels.from_json(attributes["scan"])
-        return cls(SpectralSOM.read(path), *decode_som(stored), grid, channels, classes, arrays["gains"].astype(float))
+        scan = SkyGrid.from_map(labels), Channels.from_json(attributes["scan"]), arrays["gains"].astype(float)
+        classes = Classes(*scan, labels.data, stored.maps["distance"].data, means, scatter, *figures)
+        return cls(SpectralSOM._of(Model.restore(stored)), classes)
 
 
 def segment_spectra(

@@ -1,7 +1,7 @@
 """Choose the number of classes: train lattices of several shapes, and score each (section 4 of the SOM paper)."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,8 @@ from sunkit_fibril.spectra.som.input import open_scans
 from sunkit_fibril.spectra.som.kernels import nearest_nodes
 from sunkit_fibril.spectra.som.lattice import Shape, check_shape
 from sunkit_fibril.spectra.som.model import Model
-from sunkit_fibril.spectra.som.training.training_set import Options, TrainingSet
+from sunkit_fibril.spectra.som.options import Options
+from sunkit_fibril.spectra.som.training.training_set import TrainingSet
 from sunkit_fibril.spectra.subsample import spread_indices
 
 if TYPE_CHECKING:
@@ -101,54 +102,46 @@ def sweep_lattices(cubes: Any, *, shapes: Iterable[tuple[int, int]] | None = Non
     >>> sf.sweep_lattices(cube, shapes=[(2, 2), (2, 3), (3, 3)]).best_shape
     (2, 2)
     """
-    from sklearn.metrics import calinski_harabasz_score, davies_bouldin_score, silhouette_score
-
     lattices = [check_shape(shape, "shapes[i]") for shape in (DEFAULT_SHAPES if shapes is None else shapes)]
     if not lattices:
         raise ValueError("shapes is empty. Give a list of lattices, such as [(2, 2), (3, 3), (4, 4)].")
     window = options.pop("window", None)
     checked = Options(rng=draw_seed(options.pop("rng", 0)), **options)
     training = TrainingSet.gather(open_scans(cubes, window), max(map(checked.sample_size, lattices)))
-    spectra = training.sample.T.astype(float)
-    few = spread_indices(len(spectra), min(len(spectra), _SILHOUETTE_SPECTRA))
+    names = ["davies_bouldin", "calinski_harabasz", "silhouette"]
     rows = [
-        (
-            *model.shape,
-            len(model.weights),
-            _score(davies_bouldin_score, spectra, winners),
-            _score(calinski_harabasz_score, spectra, winners),
-            _score(silhouette_score, spectra[few], winners[few]),
-        )
-        for model, winners in _train_each(training, lattices, checked)
+        (*model.shape, len(model.weights), *scores) for model, scores in _score_each(training, lattices, checked, names)
     ]
-    table = QTable(rows=rows, names=["rows", "columns", "classes", "davies_bouldin", "calinski_harabasz", "silhouette"])
-    for name in table.colnames[3:]:
+    table = QTable(rows=rows, names=["rows", "columns", "classes", *names])
+    for name in names:
         table[name].info.format = ".1f" if name == "calinski_harabasz" else ".3f"
     return LatticeSweep(table)
 
 
 def train_best_lattice(training: TrainingSet, options: Options) -> Model:
     """Return the one of the default lattices that has the lowest Davies-Bouldin index."""
-    from sklearn.metrics import davies_bouldin_score
-
-    spectra = training.sample.T.astype(float)
-    scored = [
-        (model, _score(davies_bouldin_score, spectra, winners))
-        for model, winners in _train_each(training, list(DEFAULT_SHAPES), options)
-    ]
-    return scored[_lowest([score for _, score in scored])][0]
+    scored = _score_each(training, list(DEFAULT_SHAPES), options, ["davies_bouldin"])
+    return scored[_lowest([scores[0] for _, scores in scored])][0]
 
 
-def _train_each(training: TrainingSet, shapes: list[Shape], options: Options) -> Iterator[tuple[Model, np.ndarray]]:
+def _score_each(
+    training: TrainingSet, shapes: list[Shape], options: Options, names: list[str]
+) -> list[tuple[Model, list[float]]]:
+    from sklearn import metrics
+
+    def score(name: str, winners: np.ndarray) -> float:
+        some = spread_indices(len(winners), min(len(winners), _SILHOUETTE_SPECTRA)) if name == "silhouette" else ...
+        divided = 1 < len(np.unique(winners[some])) < len(winners[some])
+        return float(getattr(metrics, f"{name}_score")(spectra[some], winners[some])) if divided else np.nan
+
+    spectra, scored = training.sample.T.astype(float), []
     with progress_bar(len(shapes), "Trying lattices", unit="lattice") as bar:
         for shape in shapes:
             model = training.train(shape, options)
-            yield model, nearest_nodes(training.sample, model.weights)
+            winners = nearest_nodes(training.sample, model.weights)
+            scored.append((model, [score(name, winners) for name in names]))
             bar.update()
-
-
-def _score(index: Any, spectra: np.ndarray, winners: np.ndarray) -> float:
-    return float(index(spectra, winners)) if 1 < len(np.unique(winners)) < len(winners) else np.nan
+    return scored
 
 
 def _lowest(scores: Any) -> int:

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril.analysis.scans.joining import join_by_spectrum
-from sunkit_fibril.analysis.scans.merging import merge
+from sunkit_fibril.analysis.scans.merging import join_by_spectrum, merge
 
 STEP = 0.1
 BLUE, RED = np.eye(2, dtype=np.float32)

@@ -16,7 +16,7 @@ from sunkit_fibril.cli import main
 KM_S = u.km / u.s
 X = np.linspace(-1.5, 1.5, 31)
 ROWS, COLUMNS = np.indices((80, 96))
-# Measuring the resolution of every band would take most of the time.
+# A given width saves measuring the resolution.
 trace_scan = partial(sf.trace_scan, min_width=0.25 * u.arcsec)
 
 
@@ -56,6 +56,11 @@ def test_each_fibril_is_found_once_with_its_velocity(scan, tracing):
     assert (catalog["wavelength_min"] <= catalog["wavelength"]).all()
     assert (catalog["wavelength"] <= catalog["wavelength_max"]).all()
     assert set(np.unique(tracing.labels.data)) == {0, *catalog["label"]}
+
+
+def test_the_image_is_binned_as_that_of_any_tracing(tracing):
+    binned = tracing.image.superpixel([2, 2] * u.pix).data
+    np.testing.assert_allclose(binned, tracing.image.data.reshape(80, 2, 80, 2).sum(axis=(1, 3)), rtol=1e-5)
 
 
 def test_wing_only_features_are_one_selection():
@@ -161,6 +166,12 @@ def test_inverse_evershed_flow_is_a_redshift(real_data):
     catalog = sf.analysis.catalog_with_spectra(tracing, fit=cloud)
     measured = catalog[np.isfinite(catalog["velocity"])]
     assert len(measured) > 0.75 * len(catalog) > 20
+    # Dust on the slit darkens two rows near the top by 1%.
+    assert not np.any(
+        (catalog["y"] > 230 * u.pix)
+        & (np.abs(np.sin(catalog["orientation"])) < 0.02)
+        & (catalog["length"] > 3 * u.arcsec)
+    )
     east = measured[(measured["x"] < 50 * u.pix) & (np.abs(measured["y"] - 130 * u.pix) < 30 * u.pix)]
     assert np.median(east["velocity"]) > 3 * KM_S
     both = measured[measured["fit_share"] > 0.3]

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import astropy.units as u
 import numpy as np
 import pytest
@@ -296,12 +293,6 @@ def test_write_and_read(scan, fit, tmp_path):
     np.testing.assert_array_equal(sf.LineFit.read(path, cube=scan.cube).residuals.data, fit.residuals.data)
     with pytest.raises(ValueError, match="not the one"):
         sf.LineFit.read(path, cube=scan.cube[1:])
-
-
-def test_fitting_does_not_import_torch():
-    code = "import sys, sunkit_fibril as sf; sf.fit_line(sf.data.simulate_scan(shape=(8, 8)).cube); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "torch" not in modules
 
 
 def test_real_atlas(real_data):

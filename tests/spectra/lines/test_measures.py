@@ -55,9 +55,10 @@ def test_five_points_are_enough():
     assert np.sign(measures.dopplergram.data[0, ::2]).tolist() == [-1, 1]
 
 
-def test_core_of_five_wide_points_follows_the_real_atlas(real_data):
+@pytest.mark.parametrize("reach", [0.8, 1])
+def test_core_of_five_wide_points_follows_the_real_atlas(real_data, reach):
     atlas, true = np.loadtxt(real_data / "atlas" / "fts_disk_centre_halpha.txt").T, np.arange(-6, 7, 2)
-    x = np.linspace(-0.8, 0.8, 5)
+    x = np.linspace(-reach, reach, 5)
     found = measure([np.interp((6562.81 + x) * (1 - v / C), *atlas) for v in true], x).core_velocity.data[0]
     assert np.polyfit(true, found, 1)[0] == pytest.approx(1, abs=0.05)
 

@@ -1,3 +1,8 @@
+import re
+import textwrap
+from importlib import import_module
+from pathlib import Path
+
 import astropy.units as u
 import numpy as np
 import pytest
@@ -6,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import voigt_profile, wofz
 
 import sunkit_fibril as sf
+from sunkit_fibril.spectra.lines import fit as fit_module
 from sunkit_fibril.spectra.lines.models.cloud import CLOUD
 from sunkit_fibril.spectra.lines.models.gaussian import GAUSSIAN
 from sunkit_fibril.spectra.lines.models.model import faddeeva
@@ -32,6 +38,10 @@ LINE = 1 - 0.8 * bump(0, 0.45)
 @pytest.mark.parametrize("model", [GAUSSIAN, VOIGT, REVERSAL, CLOUD], ids=lambda model: model.function.__name__)
 @given(seed=st.integers(0, 99))
 def test_derivatives_are_those_of_the_value(model, seed):
+    assert_derivatives(model, seed)
+
+
+def assert_derivatives(model, seed):
     values, given = (
         np.random.default_rng(seed).uniform(0.2, 1, len(model.kinds)),
         (X, 1 + X)[: 1 + model.has_background],
@@ -39,6 +49,19 @@ def test_derivatives_are_those_of_the_value(model, seed):
     for step, derivative in zip(1e-4 * np.eye(len(values)), model.function(*given, *values)[1], strict=True):
         change = model.profile(*given, *(values + step)) - model.profile(*given, *(values - step))
         np.testing.assert_allclose(change / 2e-4, derivative + 0 * X, atol=1e-3)
+
+
+def test_the_example_for_contributors_is_a_working_model(tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[3] / "CONTRIBUTING.rst").read_text("utf-8").partition("Adding a line profile")[2]
+    (tmp_path / "skewed.py").write_text(textwrap.dedent(re.search(r"python\n\n((?: .*\n|\n)+)", guide)[1]))
+    monkeypatch.syspath_prepend(tmp_path)
+    skewed = import_module("skewed").SKEWED
+    assert_derivatives(skewed, 0)
+    monkeypatch.setitem(fit_module._MODELS, "skewed", (skewed, "Skewed + linear"))
+    cube = cube_of(skewed.profile(X[:, None, None], 1, 0, -0.7, 3 / KM_S, 0.4, 0.03), 0.001)
+    fit = sf.fit_line(cube, model="skewed", window="all")
+    assert np.mean(fit.status.data == 0) > 0.99
+    assert np.nanmean(fit.velocity.data) == pytest.approx(3, abs=0.02)
 
 
 @given(damping=st.floats(0, 10))

@@ -1,7 +1,6 @@
 """The light that falls on a cloud from below, in each pixel."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -9,13 +8,12 @@ from astropy.coordinates import SkyCoord
 from ndcube import NDCube
 from sunpy.map import GenericMap
 
-from sunkit_fibril._utils.threads import spans
 from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril._world.cube.wavelengths import find_spectral_axis
 from sunkit_fibril._world.regions import region_mask
 from sunkit_fibril.spectra.lines.planes import given_profile
 from sunkit_fibril.spectra.lines.setup import LineSetup
-from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums
+from sunkit_fibril.spectra.lines.survey import mean_profile
 from sunkit_fibril.spectra.subsample import thin
 
 # The background is estimated at nodes this many arcsec apart, each from the pixels up to one and a half steps away.
@@ -27,10 +25,10 @@ _ALIKE = 2.0
 _MARGIN = 3.0
 # The wings are the outer samples that lie at least this many FWHM from the line.
 _WING_DISTANCE, _WING_SAMPLES = 1.0, 3
+Wings = tuple[np.ndarray, ...]
 
 
-@dataclass(frozen=True)
-class Background:
+class Background(NamedTuple):
     """The background profile of every pixel."""
 
     nodes: np.ndarray
@@ -53,20 +51,22 @@ class Background:
         return profiles * self.brightness[rows].ravel()
 
 
-@dataclass(frozen=True)
 class Estimate:
-    """A `Background`, with what the fit needs to know of it."""
+    """A `Background` of uniform brightness that has these ``nodes``, with what the fit needs to know of it."""
 
-    background: Background
-    source: str
-    profile: np.ndarray
-    """The mean over the field."""
-    shift: float = 0.0
-    """The mean wavelength shift of the pixels that it is from."""
-    spread: float = 0.0
-    """The typical sum of the squared contrast over the window, in pixels that hold no cloud."""
-    wings: tuple[np.ndarray, ...] = ()
-    """The samples of the window by which to set `Background.brightness`, if that is to be done."""
+    def __init__(
+        self, setup: LineSetup, nodes: np.ndarray, source: str, shift: float, spread: float = 0, wings: Wings = ()
+    ) -> None:
+        shape = setup.spectra.grid.shape
+        shifts = np.zeros(shape, np.float32) if setup.shifts is None else (setup.shifts - shift).astype(np.float32)
+        self.background = Background(nodes.astype(np.float32), np.ones(shape, np.float32), shifts)
+        self.source, self.profile = source, nodes.mean(axis=(1, 2))
+        #: The mean wavelength shift of the pixels that it is from.
+        self.shift = shift
+        #: The typical sum of the squared contrast over the window, in pixels that hold no cloud.
+        self.spread = spread
+        #: The samples of the window by which to set `Background.brightness`, if that is to be done.
+        self.wings = wings
 
     def under(self, setup: LineSetup, block: np.ndarray, rows: slice) -> np.ndarray:
         """Return the background of a ``block`` of spectra in the window, and note their brightness. Call it once."""
@@ -87,7 +87,7 @@ def estimate_background(background: Any, setup: LineSetup) -> Estimate:
         profile = _from_spectrum(background, spectra)
     elif _is_region(background):
         region = region_mask(background, spectra.grid, name="background")
-        profile = _mean_of(region, setup)
+        profile = mean_profile(np.sum(setup.sums_of(region), axis=0))
     else:
         profile = given_profile(background, spectra, "background", spectra.unit)
     if not np.any(profile[setup.band] > 0):
@@ -95,8 +95,7 @@ def estimate_background(background: Any, setup: LineSetup) -> Estimate:
             "background has no intensity above zero in the window. Give a profile or a region on the disk."
         )
     shift = 0.0 if setup.shifts is None or region is None else float(setup.shifts[region].mean())
-    uniform = _uniform_brightness(profile[:, None, None], setup, shift)
-    return Estimate(uniform, "profile" if region is None else "region", profile, shift)
+    return Estimate(setup, profile[:, None, None], "profile" if region is None else "region", shift)
 
 
 def profile_around(spectra: Spectra, box: tuple[slice, slice]) -> np.ndarray:
@@ -107,11 +106,8 @@ def profile_around(spectra: Spectra, box: tuple[slice, slice]) -> np.ndarray:
         for side, size in zip(box, spectra.grid.shape, strict=True)
     )
     rows = np.unique(np.linspace(bottom, top - 1, _FEWEST_PIXELS).round().astype(int))
-    sample = (
-        spectra.read(rows)
-        .reshape(len(spectra.wavelengths), len(rows), -1)[:, :, left:right]
-        .reshape(len(spectra.wavelengths), -1)
-    )
+    sample = spectra.read(rows).reshape(len(spectra.wavelengths), len(rows), -1)[:, :, left:right]
+    sample = sample.reshape(len(sample), -1)
     usable, profile = np.isfinite(sample).any(axis=1), np.full(len(sample), np.nan)
     sample = sample[usable][:, np.isfinite(sample[usable]).all(axis=0)]
     if sample.size and (sample.mean(axis=1) > 0).all():
@@ -119,7 +115,7 @@ def profile_around(spectra: Spectra, box: tuple[slice, slice]) -> np.ndarray:
     return profile
 
 
-def wing_brightness(block: np.ndarray, background: np.ndarray, wings: tuple[np.ndarray, ...]) -> np.ndarray:
+def wing_brightness(block: np.ndarray, background: np.ndarray, wings: Wings) -> np.ndarray:
     """Return each spectrum over its background in the far wings. A moving cloud darkens one, so the other counts."""
     ratios = [block[wing].sum(axis=0) / background[wing].sum(axis=0) for wing in wings]
     middle, high = np.mean(ratios, axis=0), np.fmax(*ratios)
@@ -142,21 +138,6 @@ def _from_spectrum(spectrum: NDCube, spectra: Spectra) -> np.ndarray:
     order = np.argsort(wavelengths)
     inside = (spectra.wavelengths > wavelengths.min() - 1e-6) & (spectra.wavelengths < wavelengths.max() + 1e-6)
     return np.where(inside, np.interp(spectra.wavelengths, wavelengths[order], values[order]), np.nan)
-
-
-def _mean_of(region: np.ndarray, setup: LineSetup) -> np.ndarray:
-    spectra, rows = setup.spectra, np.flatnonzero(region.any(axis=1))
-    every, sums = slice(0, len(spectra.wavelengths)), []
-    for span in spans(len(rows), max(1, _SAMPLE_VALUES // (every.stop * spectra.grid.shape[1]))):
-        block = spectra.read(rows[span])[:, region[rows[span]].ravel()]
-        sums.append(profile_sums(setup.clean(block, every), setup.survey.ceiling))
-    return mean_profile(np.sum(sums, axis=0))
-
-
-def _uniform_brightness(nodes: np.ndarray, setup: LineSetup, shift: float) -> Background:
-    shape = setup.spectra.grid.shape
-    shifts = np.zeros(shape, np.float32) if setup.shifts is None else (setup.shifts - shift).astype(np.float32)
-    return Background(nodes.astype(np.float32), np.ones(shape, np.float32), shifts)
 
 
 def _shares(size: int, count: int) -> np.ndarray:
@@ -201,20 +182,17 @@ def _from_surroundings(setup: LineSetup) -> Estimate:
         spreads.append(np.median(np.sum((chosen[inside] / profile[inside, None] - 1) ** 2, axis=0)))
     shift = 0.0 if setup.shifts is None else float(setup.shifts.mean())
     in_window = tuple(np.flatnonzero(usable)[wing] - band.start for wing in wings)
-    background = _uniform_brightness(nodes, setup, shift)
-    return Estimate(background, "surroundings", nodes.mean(axis=(1, 2)), shift, float(np.median(spreads)), in_window)
+    return Estimate(setup, nodes, "surroundings", shift, float(np.median(spreads)), in_window)
 
 
-def _wings(setup: LineSetup, wavelengths: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
+def _wings(setup: LineSetup, wavelengths: np.ndarray, inside: np.ndarray) -> Wings:
     line = setup.usual_line
     distance = (wavelengths - line.centre) / (_WING_DISTANCE * line.width)
     blue, red = np.flatnonzero(inside & (distance < -1)), np.flatnonzero(inside & (distance > 1))
     return (blue[:_WING_SAMPLES], red[-_WING_SAMPLES:]) if blue.size and red.size else ()
 
 
-def _common_profile(
-    spectra: np.ndarray, inside: np.ndarray, wings: tuple[np.ndarray, ...]
-) -> tuple[np.ndarray, np.ndarray]:
+def _common_profile(spectra: np.ndarray, inside: np.ndarray, wings: Wings) -> tuple[np.ndarray, np.ndarray]:
     """
     Return the mean of the ``spectra`` that hold no cloud, and those spectra.
 

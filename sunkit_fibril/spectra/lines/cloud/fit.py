@@ -6,15 +6,13 @@ import astropy.units as u
 import numpy as np
 from ndcube import NDCube
 
-from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
-from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril.spectra.lines.cloud.background import Estimate, estimate_background
-from sunkit_fibril.spectra.lines.cloud.result import CloudFit, CloudProfiles
-from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
+from sunkit_fibril.spectra.lines.cloud.result import CloudFit
+from sunkit_fibril.spectra.lines.fitted import start_result
 from sunkit_fibril.spectra.lines.models.cloud import PARAMETERS, WIDEST_CLOUD, fit_clouds
-from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
-from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup, set_up
-from sunkit_fibril.spectra.lines.whole_cube import check_enough, fit_cube, typical_scatter
+from sunkit_fibril.spectra.lines.models.least_squares import Fits
+from sunkit_fibril.spectra.lines.setup import LineSetup, open_cube
+from sunkit_fibril.spectra.lines.whole_cube import check_enough, fit_cube
 from sunkit_fibril.spectra.lines.window import core_centre, find_line
 
 # A cloud changes the intensity by at least this share somewhere. Flat fields are seldom better than half of it.
@@ -52,10 +50,8 @@ def fit_cloud(
         no cloud. By default it is estimated for each pixel from the surrounding pixels that hold no fibril.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the centre of the line in the background.
-    window, normalise_planes, clean
+    window, normalise_planes, clean, align
         As for `fit_line`. For clouds faster than about 50 km/s in H-alpha, give a wider ``window``.
-    align : `bool`, optional
-        As for `fit_line`.
 
     Returns
     -------
@@ -75,13 +71,12 @@ def fit_cloud(
     >>> cloud.source_function.unit
     Unit("ct")
     """
-    cube = without_plane_shifts(cube) if align else cube
-    spectra = unpack_cube(cube)
+    cube, spectra = open_cube(cube, align)
     check_enough(spectra.wavelengths, "cube has", PARAMETERS)
     # A background is given where clouds are common, and in the mean profile they would pass for a blend.
     least_speed = 0.0 if background is None else _CLOUD_REACH
-    setup = set_up(
-        spectra, window, rest_wavelength, None, "absorption", normalise_planes, clean=clean, least_speed=least_speed
+    setup = LineSetup(
+        spectra, window, rest_wavelength, None, "absorption", normalise_planes, clean, least_speed=least_speed
     )
     check_enough(setup.wavelengths, f"window={window} holds", PARAMETERS)
     estimate = estimate_background(background, setup)
@@ -94,27 +89,15 @@ def fit_cloud(
     rest, source = setup.reference(
         lambda: core_centre(setup.wavelengths[usable], profile[usable], line), estimate.shift
     )
-    source = "background" if source == "mean profile" else source
-    origin = "uncertainty" if spectra.has_uncertainty else "residuals"
-    make = MapMaker(setup, fits.status, rest, source, MODEL="Cloud", BACKGRND=estimate.source, ERRORS=origin)
-    (depth, source_function, centre, width), errors, unit = fits.parameters.copy(), fits.errors, spectra.unit
-    fitted = (fits.parameters, spectra.wavelengths, setup.band, spectra.in_air, setup.gains, cube)
-    return CloudFit(
-        optical_depth=make.plain(depth, "Optical depth", "", "viridis"),
-        source_function=make.plain(source_function, "Source function", unit, "inferno"),
-        doppler_width=make.plain(width, "Doppler width", u.AA, "magma"),
-        velocity=make.velocity(setup.velocity(centre, window_middle(setup.wavelengths), rest), "Cloud velocity"),
-        optical_depth_error=make.plain(errors[0], "Optical depth error", "", "cividis"),
-        source_function_error=make.plain(errors[1], "Source function error", unit, "cividis"),
-        doppler_width_error=make.plain(errors[3], "Doppler width error", u.AA, "cividis"),
-        velocity_error=make.plain(errors[2] * (SPEED_OF_LIGHT / rest), "Velocity error", KM_PER_S, "cividis"),
-        reduced_chi_square=make.plain(
-            (fits.scatter / typical_scatter(setup, fits)) ** 2, "Reduced chi-square", "", "inferno"
-        ),
-        quiet_intensity=float(profile[usable].mean()) * unit,
-        _profiles=CloudProfiles(*fitted, estimate.background),
-        **make.common,
-    )
+    zero = rest, "background" if source == "mean profile" else source
+    make = start_result(cube, setup, fits, zero, float(profile[usable].mean()), MODEL="Cloud", BACKGRND=estimate.source)
+    (depth, source_function, centre, width), errors = fits.parameters.copy(), fits.errors
+    make.add("optical_depth", depth, "Optical depth", "", "viridis", errors[0])
+    make.add("source_function", source_function, "Source function", spectra.unit, "inferno", errors[1])
+    make.add_velocity("velocity", centre, "Cloud velocity", errors[2])
+    make.add("doppler_width", width, "Doppler width", u.AA, "magma", errors[3])
+    make.fields["_arrays"] |= {f"background_{part}": each for part, each in estimate.background._asdict().items()}
+    return CloudFit(**make.fields)
 
 
 def _fit_block(

@@ -6,45 +6,39 @@ the line. The scan shows that shape, because its Doppler shifts move the line ac
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.optimize import least_squares
 
-from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril.spectra.lines.measures import kernels
 from sunkit_fibril.spectra.lines.window import Line
 
 Profile = Callable[[np.ndarray], np.ndarray]
 Measure = Callable[..., np.ndarray]
+#: For each row of the measuring kernel's output, positions as they were measured and as they truly were.
+Curves = dict[int, tuple[np.ndarray, np.ndarray]]
 
 # A core whose samples are closer than this share of the line's FWHM needs no correction.
 _FINE_SAMPLING = 0.1
-# A spline cannot follow a line through this few samples, so a formula is tried first. It must fit to this share.
-_FEW_SAMPLES, _GOOD_FIT = 9, 0.02
+# A spline cannot follow a line through this few samples, so a formula is tried first.
+_FEW_SAMPLES = 9
+# It must fit to this share of the line's depth: if it is H-alpha's own shape, and if it is free.
+_GOOD_H_ALPHA, _GOOD_FIT = 0.02, 0.008
 _GROUPS = 7
-# A few samples cannot tell a saturated line from H-alpha's own shape, and the two err in opposite ways. So the latter
-# has this share in the profile, if its misfit is within this factor of the other's.
-_H_ALPHA_SHARE, _HANDICAP = 0.54, 2.0
-# This suits H-alpha, and has no effect on a line that is not saturated.
-_SOURCE_GRADIENT = 0.2
+# A few samples hardly determine a shape, so H-alpha is given its own, unless that misfits by this factor more than a
+# free one. This is the `_saturated_line` that fits the FTS atlas within 1 Angstrom.
+_HANDICAP, _H_ALPHA, _SOURCE_GRADIENT = 1.5, (1.533, 0.185), 0.12
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """For each row of the measuring kernel's output, positions as they were measured and as they truly were."""
-
-    curves: dict[int, tuple[np.ndarray, np.ndarray]]
-
-    def correct(self, raw: np.ndarray) -> None:
-        """Correct the kernel's output in place. Beyond the calibrated shifts, the last correction holds."""
-        for row, (measured, true) in self.curves.items():
-            if row < len(raw):
-                raw[row] += np.interp(raw[row], measured, true - measured)
+def correct(raw: np.ndarray, curves: Curves) -> None:
+    """Correct the kernel's output in place. Beyond the calibrated shifts, the last correction holds."""
+    for row, (measured, true) in curves.items():
+        if row < len(raw):
+            raw[row] += np.interp(raw[row], measured, true - measured)
 
 
-def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, measure: Measure) -> Calibration:
+def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, is_h_alpha: bool, measure: Measure) -> Curves:
     """
     Calibrate ``measure(offsets, spectra)`` on ``sample`` (wavelength, pixel), which covers the window.
 
@@ -54,17 +48,17 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, measure: Meas
     offsets, sample = offsets[usable], sample[usable][:, np.isfinite(sample[usable]).all(axis=0)]
     nearest = np.sort(offsets[np.argsort(np.abs(offsets - line.centre))[:3]])
     if len(offsets) < 5 or np.ptp(nearest) / 2 < _FINE_SAMPLING * line.width:
-        return Calibration({})
+        return {}
     raw = measure(offsets, np.ascontiguousarray(sample))
     good = np.flatnonzero(np.isfinite(raw[kernels.CORE_X]) & (raw[kernels.CONTRAST] >= kernels.SIGNIFICANT))
     if not good.size:
-        return Calibration({})
+        return {}
     # Spectra of about the same shift are averaged, which removes the noise and does not broaden the line.
     groups = np.array_split(good[np.argsort(raw[kernels.GRAVITY_X, good])], min(_GROUPS, good.size))
     means = np.transpose([sample[:, group].mean(axis=1, dtype=float) for group in groups])
     centres = np.array([raw[kernels.GRAVITY_X, group].mean() for group in groups])
     means /= np.abs(means).max()
-    profile = _best_shape(offsets, means, centres, line.width) if len(offsets) <= _FEW_SAMPLES else None
+    profile = _best_shape(offsets, means, centres, line.width, is_h_alpha) if len(offsets) <= _FEW_SAMPLES else None
     # A spline is poor beyond the window, so it is trusted with the core alone.
     rows = [kernels.CORE_X, *([kernels.GRAVITY_X, *range(kernels.BISECTORS, len(raw))] if profile else [])]
     profile = profile or CubicSpline(offsets, means[:, len(groups) // 2])
@@ -75,7 +69,7 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, measure: Meas
     # The core moves with the line exactly, so only its place at rest is needed.
     true[kernels.CORE_X] = true[kernels.CORE_X, len(shifts) // 2] + shifts
     curves = {row: _rising_part(measured[row], true[row]) for row in rows}
-    return Calibration({row: curve for row, curve in curves.items() if len(curve[0]) > 1})
+    return {row: curve for row, curve in curves.items() if len(curve[0]) > 1}
 
 
 def _rising_part(measured: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,16 +88,19 @@ def _saturated_line(distance: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _stretched_h_alpha(distance: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return quiet_h_alpha(distance / np.exp(values[2]) / 2)
+    return _saturated_line(distance, np.array([*_H_ALPHA, values[2]]))
 
 
-def _best_shape(offsets: np.ndarray, means: np.ndarray, centres: np.ndarray, width: float) -> Profile | None:
+def _best_shape(
+    offsets: np.ndarray, means: np.ndarray, centres: np.ndarray, width: float, is_h_alpha: bool
+) -> Profile | None:
     """Return a profile that fits the ``means``, if a formula does."""
-    (free, profile), (fixed, h_alpha) = (
-        _fit_shape(shape, offsets, means, centres, width) for shape in (_saturated_line, _stretched_h_alpha)
-    )
-    share = _H_ALPHA_SHARE if fixed < _HANDICAP * free else 0.0
-    return (lambda x: share * h_alpha(x) + (1 - share) * profile(x)) if free < _GOOD_FIT else None
+    misfit, free = _fit_shape(_saturated_line, offsets, means, centres, width)
+    if is_h_alpha:
+        own_misfit, own = _fit_shape(_stretched_h_alpha, offsets, means, centres, width)
+        if own_misfit < min(_HANDICAP * misfit, _GOOD_H_ALPHA):
+            return own
+    return free if misfit < _GOOD_FIT else None
 
 
 def _fit_shape(
@@ -112,18 +109,20 @@ def _fit_shape(
     """Fit one ``shape`` to all the ``means``. Return the misfit as a share of their range, and the middle one's fit."""
 
     def amplitudes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bells = shape(offsets[:, None] / width - values[3:], values)
+        bells = shape(offsets[:, None] / width - values[4:], values)
         bells -= bells.mean(axis=0)
         return bells, np.sum(bells * means, axis=0) / (np.sum(bells**2, axis=0) + 1e-30)
 
     def residuals(values: np.ndarray) -> np.ndarray:
         bells, heights = amplitudes(values)
-        misfit = (means - means.mean(axis=0) - bells * heights) / np.ptp(means)
+        # A tilt that all the spectra share says nothing about the shape.
+        tilt = values[3] * (offsets - offsets.mean())[:, None] / width
+        misfit = (means - means.mean(axis=0) - bells * heights - tilt) / np.ptp(means)
         # If the scan has no shifts to show the shape, these faint pulls choose a moderately saturated line.
         return np.append(misfit, [3e-4 * (values[0] - 1), 2e-2 * values[1]])
 
-    bounds = np.array([(-4, 4), (0, 1), (-3, 1), *[(-np.inf, np.inf)] * len(centres)]).T
-    fit = least_squares(residuals, [0.5, 0.01, -0.7, *(centres / width)], bounds=bounds, max_nfev=60)
+    bounds = np.array([(-4, 4), (0, 1), (-3, 1), *[(-np.inf, np.inf)] * (1 + len(centres))]).T
+    fit = least_squares(residuals, [0.5, 0.01, -0.7, 0, *(centres / width)], bounds=bounds, max_nfev=60)
     middle = len(centres) // 2
     height = amplitudes(fit.x)[1][middle]
-    return float(np.sqrt(2 * fit.cost / means.size)), lambda x: height * shape(x / width - fit.x[3 + middle], fit.x)
+    return float(np.sqrt(2 * fit.cost / means.size)), lambda x: height * shape(x / width - fit.x[4 + middle], fit.x)

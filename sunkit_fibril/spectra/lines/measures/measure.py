@@ -10,14 +10,13 @@ import numpy as np
 from ndcube import NDCube
 
 from sunkit_fibril._utils.validation import positive_value
-from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
-from sunkit_fibril._world.cube.spectra import unpack_cube
-from sunkit_fibril.spectra.lines.maps import KM_PER_S, MapMaker
+from sunkit_fibril.spectra.lines.maps import KM_PER_S, SHIFT_COLOURS, MapMaker
 from sunkit_fibril.spectra.lines.measures import kernels
-from sunkit_fibril.spectra.lines.measures.calibration import Calibration, calibrate
+from sunkit_fibril.spectra.lines.measures.calibration import Curves, calibrate, correct
 from sunkit_fibril.spectra.lines.measures.result import LineMeasures
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
-from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, set_up
+from sunkit_fibril.spectra.lines.planes import is_h_alpha
+from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, open_cube
 from sunkit_fibril.spectra.lines.status import STATUS_TYPE, FitStatus
 
 # The parabola takes the samples within this share of the mean profile's width from the lowest one.
@@ -48,7 +47,7 @@ def measure_line(
 
     Parameters
     ----------
-    cube, window, quiet_sun, normalise_planes, clean
+    cube, window, quiet_sun, normalise_planes, clean, align
         As for `fit_line`.
     rest_wavelength : `~astropy.units.Quantity`, optional
         The zero of velocity. The default is the cube's own, or else the core of the quiet Sun's mean profile.
@@ -62,8 +61,6 @@ def measure_line(
     wing_offset : `~astropy.units.Quantity`, optional
         The Dopplergram compares the intensities at this distance on either side of the rest wavelength. The default
         is half the width of the mean profile.
-    align : `bool`, optional
-        As for `fit_line`.
 
     Returns
     -------
@@ -80,9 +77,8 @@ def measure_line(
     >>> measures.bisectors[0.5].unit
     Unit("km / s")
     """
-    cube = without_plane_shifts(cube) if align else cube
-    levels = _checked_levels(bisector_levels)
-    setup = set_up(unpack_cube(cube), window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean=clean)
+    levels, spectra = _checked_levels(bisector_levels), open_cube(cube, align)[1]
+    setup = LineSetup(spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean)
     middle, line, every = window_middle(setup.wavelengths), setup.usual_line, setup.spectra.wavelengths
     (first, last), centre, width, sign = setup.wavelengths[[0, -1]], line.centre, line.width, line.sign
     reach, scanned = max(min(centre - first, last - centre), width / 2), min(centre - every[0], every[-1] - centre)
@@ -98,16 +94,16 @@ def measure_line(
         levels=levels,
         field_noise=0.0,
     )
-    calibration = calibrate(
-        setup.wavelengths - middle, setup.survey.sample[setup.band], replace(line, centre=centre - middle), measure
-    )
-    noise = 0.0 if calibration.curves else setup.typical_noise
+    own, sample = replace(line, centre=centre - middle), setup.survey.sample[setup.band]
+    calibration = calibrate(setup.wavelengths - middle, sample, own, sign < 0 and is_h_alpha(centre), measure)
+    noise = 0.0 if calibration else setup.typical_noise
     measure = partial(measure, every - middle, field_noise=noise)
 
     def line_centre() -> float:
         # The quiet Sun takes a pass of its own, since the Dopplergram needs the rest wavelength first.
-        mean = measure(setup.average_quiet_sun()[:, None].astype(np.float32), levels=np.array([0.5]), field_noise=0.0)
-        calibration.correct(mean[: kernels.BISECTORS])
+        profile = setup.quiet_profile(setup.sums_of(setup.quiet))
+        mean = measure(profile[:, None].astype(np.float32), levels=np.array([0.5]), field_noise=0.0)
+        correct(mean[: kernels.BISECTORS], calibration)
         # The highest point of a self-reversed emission line is not its centre.
         offset = mean[kernels.CORE_X if sign < 0 else kernels.BISECTORS, 0]
         return middle + offset if np.isfinite(offset) else centre
@@ -115,32 +111,20 @@ def measure_line(
     rest, source = setup.reference(line_centre)
     images, status = _measure_cube(setup, measure, calibration, levels, rest - middle, wing)
     setup.flag_filled_cores(status, images[1])
-    make = MapMaker(
-        setup,
-        status,
-        rest,
-        source,
-        MODEL="none",
-        WIDTHOFF=width_offset,
-        WINGOFF=wing,
-        VELCALIB=bool(calibration.curves),
-    )
-    core, core_x, gravity_x, core_width, dopplergram, *bisectors = images
+    cards = {"MODEL": "none", "WIDTHOFF": width_offset, "WINGOFF": wing, "VELCALIB": bool(calibration)}
+    make = MapMaker(setup, status, rest, source, **cards)
+    core, core_x, core_width = np.where(status == 0, images[:3], np.float32("nan"))
+    make.add("core_intensity", core, "Core intensity", spectra.unit, "gray")
+    make.add_velocity("core_velocity", core_x, "Core velocity")
+    make.add("core_width", core_width, "Core width", u.AA, "magma")
+    make.add_velocity("cog_velocity", images[3], "Centre-of-gravity velocity")
+    make.add("dopplergram", images[4].copy(), "Dopplergram", "", SHIFT_COLOURS)
+    bisectors = {
+        level: make.make(make.velocity(x), f"Bisector velocity at {level:g}", KM_PER_S, SHIFT_COLOURS, BISLEVEL=level)
+        for level, x in zip(levels.tolist(), images[5:], strict=True)
+    }
     return LineMeasures(
-        core_intensity=make.plain(core.copy(), "Core intensity", setup.spectra.unit, "gray"),
-        core_velocity=make.velocity(setup.velocity(core_x, middle, rest), "Core velocity"),
-        cog_velocity=make.shift(setup.velocity(gravity_x, middle, rest), "Centre-of-gravity velocity", KM_PER_S),
-        core_width=make.plain(core_width.copy(), "Core width", u.AA, "magma"),
-        dopplergram=make.shift(dopplergram.copy(), "Dopplergram", ""),
-        bisectors={
-            level: make.shift(
-                setup.velocity(x, middle, rest), f"Bisector velocity at {level:g}", KM_PER_S, BISLEVEL=level
-            )
-            for level, x in zip(levels.tolist(), bisectors, strict=True)
-        },
-        core_width_offset=width_offset * u.AA,
-        wing_offset=wing * u.AA,
-        **make.common,
+        **make.fields, bisectors=bisectors, core_width_offset=width_offset * u.AA, wing_offset=wing * u.AA
     )
 
 
@@ -161,9 +145,9 @@ def _offset(given: u.Quantity | None, name: str, default: float, scanned: float)
 
 
 def _measure_cube(
-    setup: LineSetup, measure: Any, calibration: Calibration, levels: np.ndarray, rest_offset: float, wing: float
+    setup: LineSetup, measure: Any, calibration: Curves, levels: np.ndarray, rest_offset: float, wing: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return images of the core's intensity and offset, centre of gravity, width, Dopplergram and bisectors."""
+    """Return images of the core's intensity, offset and width, centre of gravity, Dopplergram and bisectors."""
     shape, sign = setup.spectra.grid.shape, setup.usual_line.sign
     images, status = np.empty((5 + len(levels), *shape), np.float32), np.empty(shape, STATUS_TYPE)
 
@@ -171,11 +155,11 @@ def _measure_cube(
         shifts = 0.0 if setup.shifts is None else setup.shifts[rows].ravel()
         raw = measure(block, wings=rest_offset - shifts + np.array([[-wing], [wing]]))
         status[rows] = _judge(setup, block, raw, levels).reshape(-1, shape[1])
-        calibration.correct(raw)
+        correct(raw, calibration)
         blue, red = raw[kernels.BLUE_WING], raw[kernels.RED_WING]
         # A redshift brightens the blue wing of a dip, and the red wing of a peak.
         dopplergram = sign * (red - blue) / np.where(red + blue > 0, red + blue, np.nan)
-        measured = raw[[kernels.CORE_VALUE, kernels.CORE_X, kernels.GRAVITY_X, kernels.CORE_WIDTH]]
+        measured = raw[[kernels.CORE_VALUE, kernels.CORE_X, kernels.CORE_WIDTH, kernels.GRAVITY_X]]
         images[:, rows] = np.vstack([measured, dopplergram, raw[kernels.BISECTORS :]]).reshape(
             len(images), -1, shape[1]
         )
@@ -201,7 +185,7 @@ def _judge(setup: LineSetup, block: np.ndarray, raw: np.ndarray, levels: np.ndar
     outer[:, status != 0] = np.nan
 
     found = setup.core_tests.reversals(block[setup.band], sign)
-    pixels = found.pixels
+    pixels = np.flatnonzero(np.isfinite(found[0]))
     # A reversal looks like noise to the test of significance. Unlike noise, it crosses its range only four times.
     spectra = block[setup.band, pixels]
     crossings = np.nansum(np.abs(np.diff(spectra, axis=0)), axis=0) / (
@@ -209,7 +193,7 @@ def _judge(setup: LineSetup, block: np.ndarray, raw: np.ndarray, levels: np.ndar
     )
     status[pixels[(crossings < 8) | (status[pixels] == 0)]] = FitStatus.REVERSED
     # The kernel passes over a reversal that stays low, and a bisector must lie above both minima.
-    crest, trough = ((height - core[pixels]) / depth[pixels] for height in (found.crest, found.trough))
+    crest, trough = (found[:, pixels] - core[pixels]) / depth[pixels]
     both_sides = (crest < kernels.HIGHEST_REVERSAL) & (np.append(1, levels)[:, None] > trough)
     outer[:, pixels] = np.where(both_sides, outer[:, pixels], np.nan)
     raw[kernels.GRAVITY_X], raw[kernels.BISECTORS :] = outer[0], outer[1:]

@@ -2,20 +2,14 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import astropy.units as u
 from sunpy.map import GenericMap
 
-from sunkit_fibril.io.results import read_result, write_result
 from sunkit_fibril.spectra.lines.maps import LineMaps
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_KIND, _VERSION = "LineMeasures", 2
 _MAPS = ("core_intensity", "core_width", "core_velocity", "cog_velocity", "dopplergram")
-_OFFSETS = ("core_width_offset", "wing_offset")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,30 +46,24 @@ class LineMeasures(LineMaps):
     """The distance from the rest wavelength at which the wings were read for `dopplergram`."""
 
     main_maps = _MAPS[:4]
+    _format = "LineMeasures", 2
+    _lengths = (*LineMaps._lengths, "core_width_offset", "wing_offset")
 
     def _maps(self) -> dict[str, GenericMap]:
         maps = {name: getattr(self, name) for name in (*_MAPS, "status")}
         return maps | {f"bisector_{number}": smap for number, smap in enumerate(self.bisectors.values(), start=1)}
 
-    def plot(self, *, figure: "Figure | None" = None) -> "Figure":
-        """Draw the measures, with the middle one of the bisectors, in a new figure or in ``figure``."""
-        from sunkit_fibril.visualization.lines import plot_line_maps
-
-        middle = list(self.bisectors.values())[len(self.bisectors) // 2 :][:1]
-        return plot_line_maps([getattr(self, name) for name in _MAPS] + middle, figure)
+    def _plotted(self) -> list[GenericMap]:
+        return [getattr(self, name) for name in _MAPS] + list(self.bisectors.values())[len(self.bisectors) // 2 :][:1]
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Save the Maps in one FITS file."""
-        attributes = self._choices() | {name: getattr(self, name).to_value(u.AA) for name in _OFFSETS}
-        attributes["bisector_levels"] = list(self.bisectors)
-        write_result(path, kind=_KIND, version=_VERSION, maps=self._maps(), attributes=attributes, overwrite=overwrite)
+        self._write(path, overwrite, {}, bisector_levels=list(self.bisectors))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file from `write`."""
-        stored = read_result(path, kind=_KIND, version=_VERSION)
-        maps, attributes = dict(stored.maps), stored.attributes
-        levels = enumerate(attributes["bisector_levels"], start=1)
-        bisectors = {level: maps.pop(f"bisector_{number}") for number, level in levels}
-        offsets = {name: attributes[name] * u.AA for name in _OFFSETS}
-        return cls(**maps, **offsets, **cls._restore_choices(attributes), bisectors=bisectors)
+        stored, fields = cls._read(path)
+        levels = enumerate(stored.attributes["bisector_levels"], start=1)
+        bisectors = {level: fields.pop(f"bisector_{number}") for number, level in levels}
+        return cls(**fields, bisectors=bisectors)

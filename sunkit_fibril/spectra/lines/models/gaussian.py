@@ -1,7 +1,6 @@
 """A Gaussian on a linear background."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,7 +13,7 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 PARAMETERS = 5
 LEVEL, SLOPE, HEIGHT, CENTRE, SIGMA = range(PARAMETERS)
 # In chi-square: four standard deviations.
-_CLEARLY_BETTER = 16.0
+CLEARLY_BETTER = 16.0
 
 
 @scalar_function
@@ -27,18 +26,6 @@ def gaussian_line(x: f32, level: f32, slope: f32, height: f32, centre: f32, sigm
 
 
 GAUSSIAN = model.LineModel(gaussian_line, (model.LEVEL, model.SLOPE, model.HEIGHT, model.CENTRE, model.WIDTH))
-
-
-def _is_peak(excess: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """Tell whether each spectrum strays further up than down, once smoothed so that a line outweighs the noise."""
-    upward = high > -low
-    # The smoothing cannot overturn a ratio of four.
-    if (close := np.flatnonzero(4 * np.minimum(high, -low) > np.maximum(high, -low))).size:
-        smooth = excess.take(close, axis=1)
-        for before, row in pairwise(smooth):
-            row += f32(0.6) * before
-        upward[close] = smooth.max(axis=0) > -smooth.min(axis=0)
-    return upward
 
 
 def chord(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +50,7 @@ def _start(samples: Samples, sign: int) -> np.ndarray:
     if (samples.points < len(excess)).any():
         excess *= samples.data[:, 1] > 0
     high, low = excess.max(axis=0, initial=1e-3), excess.min(axis=0, initial=-1e-3)
-    start[HEIGHT] = np.where(sign > 0 if sign else _is_peak(excess, high, low), high, low)
+    start[HEIGHT] = np.where(sign > 0 if sign else high > -low, high, low)
     # The part of a Gaussian above a fifth of its height has an area of 1.6 sigma.
     excess *= 1 / start[HEIGHT]
     excess -= f32(0.2)
@@ -87,26 +74,26 @@ def straight_line(samples: Samples) -> np.ndarray:
     return np.einsum("kp,kp->p", weighted, y) - sum_y**2 / total - (sum_xy - mean_x * sum_y) ** 2 / spread
 
 
-def _best_gaussians(samples: Samples, sign: int, usual_sign: int) -> tuple[Optimum, np.ndarray, np.ndarray]:
-    """Return the optimum, the chi-square of a straight line, and the pixels whose sign is in doubt."""
-    straight = straight_line(samples)
+def _best_gaussians(samples: Samples, sign: int, usual_sign: int) -> tuple[Optimum, np.ndarray]:
+    """Return the optimum, and the pixels whose sign is in doubt."""
     optimum = minimise(GAUSSIAN, samples.x, samples.data, _start(samples, sign))
     pixels = np.flatnonzero(usual_sign * optimum.values[HEIGHT] < 0)
     if sign or not pixels.size:
-        return optimum, straight, pixels[:0]
+        return optimum, pixels[:0]
     # The wing of a noisy dip can pass for a peak, so the unusual sign has to be clearly the better one.
     unusual = samples.take(pixels)
     second = minimise(GAUSSIAN, samples.x, unusual.data, _start(unusual, usual_sign))
     gain, margin = optimum.chi_square[pixels] - second.chi_square, samples.variance(optimum)[pixels]
-    margin *= _CLEARLY_BETTER
+    margin *= CLEARLY_BETTER
     inner = np.abs(second.values[CENTRE]) < np.abs(optimum.values[CENTRE, pixels])
     better = gain > np.where(inner, -margin, margin)
     outer = np.abs(optimum.values[CENTRE, pixels]) > 1 / 3
     doubtful = ~(gain < -margin * outer) & (usual_sign * second.values[HEIGHT] > 0)
     optimum.take_from(second, pixels, better)
-    return optimum, straight, pixels[~better & doubtful]
+    return optimum, pixels[~better & doubtful]
 
 
+@np.errstate(all="ignore")
 def fit_lines(
     wavelengths: np.ndarray,
     spectra: np.ndarray,
@@ -120,18 +107,10 @@ def fit_lines(
 
     Any other ``shape`` of line starts with the parameters of a Gaussian, and its first guess is made from the best one.
     """
-    with np.errstate(all="ignore"):
-        samples = Samples.scaled(wavelengths, spectra, deviations)
-        optimum, straight, ambiguous = _best_gaussians(samples, sign, usual_sign)
-        if shape.first_guess:
-            optimum = minimise(shape, samples.x, samples.data, *shape.first_guess(samples, optimum))
-        return _judge(shape, samples, optimum, straight, ambiguous, sign)
-
-
-def _judge(
-    shape: model.LineModel, samples: Samples, optimum: Optimum, straight: np.ndarray, ambiguous: np.ndarray, sign: int
-) -> Fits:
-    """Turn the optimum into physical units, and flag the fits that cannot be trusted."""
+    samples = Samples.scaled(wavelengths, spectra, deviations)
+    optimum, ambiguous = _best_gaussians(samples, sign, usual_sign)
+    if shape.first_guess:
+        optimum = minimise(shape, samples.x, samples.data, *shape.first_guess(samples, optimum), quick=True)
     (_, slope, height, centre, sigma), errors = optimum.values[:PARAMETERS], samples.errors(optimum)
     size, width, span = np.abs(height), FWHM_PER_SIGMA * sigma, samples.last - samples.first
     constrained = (width <= span) & samples.is_resolved(centre, width) & np.isfinite(errors[CENTRE])
@@ -141,7 +120,7 @@ def _judge(
     # One wing of a line is fitted well by a broad bump on a steep slope, with no turning point to speak of.
     constrained &= (2 * width < span) | (np.abs(slope) * sigma < 0.4 * size)
     constrained[ambiguous] = False
-    wanted = sign * height >= 0
+    wanted, straight = sign * height >= 0, straight_line(samples)
     status = samples.status(optimum, centre, constrained, wanted & samples.improves(optimum, straight, 3))
     fits = samples.fits(shape, optimum, straight, size, status)
     return replace(fits, signal=fits.signal * wanted)

@@ -50,6 +50,17 @@ class Fits:
     """The height of what was fitted, against which a misfit is judged."""
     status: np.ndarray
 
+    @classmethod
+    def blank(cls, parameters: int, shape: tuple[int, ...]) -> "Fits":
+        """Return the fits of pixels that have not been fitted."""
+        leading = ((parameters,), (parameters,), (), (), (), ())
+        return cls(*(np.full(count + shape, np.nan, np.float32) for count in leading), np.zeros(shape, STATUS_TYPE))  # type: ignore[call-arg]
+
+    def put(self, pixels: np.ndarray | slice, other: "Fits", chosen: np.ndarray | slice = slice(None)) -> None:
+        """Store the ``chosen`` fits of ``other`` at some ``pixels``, which are numbered row by row."""
+        for name, values in vars(other).items():
+            getattr(self, name).reshape(*values.shape[:-1], -1)[..., pixels] = values[..., chosen]
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -154,15 +165,8 @@ class Samples:
             error *= unit
             value += self.offset if kind is LEVEL else 0
         scatter, signal = np.sqrt([optimum.chi_square / freedom, before - optimum.chi_square]) / self.deviation
-        return Fits(
-            parameters,
-            errors,
-            scatter,
-            optimum.neighbour_products / optimum.chi_square,
-            signal,
-            size * self.scale,
-            status,
-        )
+        correlation = optimum.neighbour_products / optimum.chi_square
+        return Fits(parameters, errors, scatter, correlation, signal, size * self.scale, status)
 
     def is_resolved(self, centre: np.ndarray, width: np.ndarray) -> np.ndarray:
         """Tell whether a component's FWHM is at least the spacing of the samples around its centre."""

@@ -68,10 +68,14 @@ def faddeeva(v: f32, a: f32) -> tuple[f32, f32, f32]:
     """Return the Voigt function H(a, v), which is the real part of Faddeeva's, and its derivatives by v and by a."""
     # SciPy's wofz cannot be vectorised. This is a ratio of polynomials in z = a - iv (Hui, Armstrong & Wray 1978).
     v = np.minimum(np.maximum(v, f32(-60)), f32(60))
-    top_re, top_im, low_re, low_im = f32(0), f32(0), f32(1), f32(0)
-    for k in range(len(_NUMERATOR)):
-        top_re, top_im = top_re * a + top_im * v + _NUMERATOR[k], top_im * a - top_re * v
-        low_re, low_im = low_re * a + low_im * v + _DENOMINATOR[k], low_im * a - low_re * v
+    # Division by the real quadratic that has z as a root takes half the work of Horner's rule (Knuth, section 4.6.4).
+    twice, square = f32(2) * a, a * a + v * v
+    top, top_rest, low, low_rest = _NUMERATOR[0], _NUMERATOR[1], f32(1), _DENOMINATOR[0]
+    for k in range(2, len(_NUMERATOR)):
+        top, top_rest = top_rest + twice * top, _NUMERATOR[k] - square * top
+    for k in range(1, len(_DENOMINATOR)):
+        low, low_rest = low_rest + twice * low, _DENOMINATOR[k] - square * low
+    top_re, top_im, low_re, low_im = top_rest + a * top, -v * top, low_rest + a * low, -v * low
     norm = f32(1) / (low_re * low_re + low_im * low_im)
     real, imaginary = (top_re * low_re + top_im * low_im) * norm, (top_im * low_re - top_re * low_im) * norm
     return real, f32(2) * (a * imaginary - v * real), f32(2) * (a * real + v * imaginary - f32(1 / np.sqrt(np.pi)))

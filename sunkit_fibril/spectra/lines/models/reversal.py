@@ -4,18 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sunkit_fibril.spectra.lines.models import model
+from sunkit_fibril.spectra.lines.models import gaussian, model
 from sunkit_fibril.spectra.lines.models.engine import Optimum, Prior, minimise
-from sunkit_fibril.spectra.lines.models.gaussian import (
-    CENTRE,
-    FWHM_PER_SIGMA,
-    GAUSSIAN,
-    HEIGHT,
-    SIGMA,
-    SLOPE,
-    chord,
-    gaussian_line,
-)
+from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, GAUSSIAN, HEIGHT, SIGMA, SLOPE, chord, gaussian_line
 from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, sample_sum
 from sunkit_fibril.spectra.lines.models.model import f32, scalar_function
 from sunkit_fibril.spectra.lines.models.voigt import DAMPING, FLOOR_SPREAD, VOIGT, voigt_line
@@ -30,11 +21,9 @@ _SHIFTED_CORE, _CENTRED_CORE = (0.3, 0.15, 1.5), (1.0, 0.3, 0.25)
 # The same for a neighbour of the line's own sign, which is tried in place of the core.
 _NEIGHBOUR = (1.0, 0.5, 3.0)
 # Those of the damping, and of the core's height and the slope over the range of the spectrum.
-_DAMPING_PRIOR, _HEIGHT_PRIOR, _SLOPE_PRIOR = 0.12, 1.7, 0.004
+_DAMPING_PRIOR, _HEIGHT_PRIOR, _SLOPE_PRIOR = 0.08, 1.7, 0.004
 # The mean and the standard deviation of the depth of an absorption line behind a centred core, over its background.
 _DEPTH, _DEPTH_PRIOR = 0.7, 0.5
-# In chi-square: four standard deviations.
-_CLEARLY_BETTER = 16.0
 # The starts are the best of a grid, in usual sigmas: the line's centres, and the second component's centres and widths.
 _LINE_CENTRES, _SECOND_CENTRES, _SECOND_WIDTHS = (-0.3, 0, 0.3), np.linspace(-3, 3, 21), (0.3, 0.6)
 # A second component further than this many sigmas from the line is no core, and one nearer than this is no neighbour.
@@ -80,10 +69,9 @@ def line_profile(offsets: np.ndarray, parameters: np.ndarray, with_core: bool = 
     return profile + np.nan_to_num(GAUSSIAN.profile(offsets, 0, 0, *core)) if len(core) and with_core else profile
 
 
-def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> Fits:
-    """Fit a line and a core to every spectrum. ``straight`` is the chi-square of a straight line."""
+def fit_reversals(samples: Samples, usual: UsualLine, noise: np.ndarray) -> Fits:
+    """Fit a line and a core to every spectrum. The ``scatter`` of a fit that left only noise would be ``noise``."""
     usual = usual._replace(centre=usual.centre / samples.half_span, sigma=usual.sigma / samples.half_span)
-
     level = np.abs(chord(samples)[0] + samples.offset / samples.scale)
 
     def fit(start: np.ndarray, noise: np.ndarray, spreads: tuple[float, ...]) -> Optimum:
@@ -100,19 +88,20 @@ def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> F
             priors.append(Prior({SLOPE: 1}, 0, noise / _SLOPE_PRIOR))
         if spreads is _CENTRED_CORE and usual.sign < 0:
             priors.append(Prior({HEIGHT: 1}, -_DEPTH * level, noise / (_DEPTH_PRIOR * np.maximum(level, 0.5))))
-        return minimise(REVERSAL, samples.x, samples.data, start, priors)
-
-    def take_if(better: np.ndarray, other: Optimum) -> None:
-        best.take_from(other, np.arange(len(better)), better)
+        return minimise(REVERSAL, samples.x, samples.data, start, priors, quick=True)
 
     with_core, with_neighbour, chi_square = _grid_starts(samples, usual)
-    middle, first_noise = _centred_start(samples, usual), np.sqrt(chi_square / samples.points)
-    best, other = (fit(start, first_noise, _SHIFTED_CORE) for start in (with_core, middle))
-    rival = fit(with_neighbour, first_noise, _NEIGHBOUR)
-    take_if(~(best.objective <= other.objective), other)
+    first_noise, freedom = np.sqrt(chi_square / samples.points), samples.points - PARAMETERS
+    best, rival = fit(with_core, first_noise, _SHIFTED_CORE), fit(with_neighbour, first_noise, _NEIGHBOUR)
+    # Unless only noise is left, there may be a better minimum.
+    explained = best.converged & (best.chi_square < (noise * samples.deviation) ** 2 * (freedom + np.sqrt(4 * freedom)))
+    middle, every = np.full_like(with_core, np.nan), np.arange(len(freedom))
+    middle[:, ~explained] = _centred_start(samples.take(every[~explained]), usual)
+    other = fit(middle, first_noise, _SHIFTED_CORE)
+    best.take_from(other, every, ~explained & ~(best.objective <= other.objective))
     # Residuals that resemble their neighbours hold less information than their number suggests.
     correlation = np.clip(np.nan_to_num(best.neighbour_products / best.chi_square), 0, 0.8)
-    variance = best.chi_square / (samples.points - PARAMETERS) * (1 + correlation) / (1 - correlation)
+    variance = best.chi_square / freedom * (1 + correlation) / (1 - correlation)
     # The gap between a line and a shifted neighbour of the same sign looks like a reversed core. If neither describes
     # the profile, the neighbour must fit much better.
     has_neighbour = np.abs(rival.values[CORE_CENTRE] - rival.values[CENTRE]) > _NEAREST_NEIGHBOUR * rival.values[SIGMA]
@@ -122,14 +111,15 @@ def fit_reversals(samples: Samples, usual: UsualLine, straight: np.ndarray) -> F
 
     centred = fit(np.where(best.converged, best.values, middle), np.sqrt(variance), _CENTRED_CORE)
     # The centred core is preferred unless it fits clearly worse. Its errors then reach halfway to the other solution.
-    values = np.where(best.converged, best.values, centred.values)
-    take_if(centred.converged & ~(centred.chi_square > best.chi_square + _CLEARLY_BETTER * variance), centred)
+    values, margin = np.where(best.converged, best.values, centred.values), gaussian.CLEARLY_BETTER * variance
+    best.take_from(centred, every, centred.converged & ~(centred.chi_square > best.chi_square + margin))
 
     (_, _, height, centre, sigma, _, _, core_centre, core_sigma), errors = best.values, samples.errors(best)
     # The two heights trade against each other without harm to the centres, so the centres are what is judged.
     constrained = np.isfinite(errors).all(axis=0) & (2 * errors[CENTRE] < sigma) & (2 * errors[CORE_CENTRE] < sigma)
     constrained &= (2 * sigma < samples.last - samples.first) & (np.abs(core_centre - centre) < _FURTHEST_CORE * sigma)
-    constrained &= samples.is_resolved(core_centre, FWHM_PER_SIGMA * core_sigma)
+    constrained &= samples.is_resolved(core_centre, gaussian.FWHM_PER_SIGMA * core_sigma)
+    straight = gaussian.straight_line(samples)
     status = samples.status(best, centre, constrained, samples.improves(best, straight, PARAMETERS - 2))
     status[has_neighbour] |= FitStatus.POOR_FIT.value
     best.variances[:] = np.fmax(best.variances, ((best.values - values) / 2) ** 2 / samples.variance(best))
@@ -152,26 +142,23 @@ def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.nda
     for pixel in np.flatnonzero(samples.points < len(x)):
         valid = samples.data[:, 1, pixel] > 0
         values[:, pixel] = np.interp(samples.x, samples.x[valid], values[valid, pixel])
-    solve = (np.linalg.pinv(triangle, 1e-6) @ basis.swapaxes(1, 2)).astype(f32)
-    height, second = (values.T @ solve[:, row].T * usual.sign for row in (2, 3))
-    explained = sum((values.T @ basis[..., row].T.astype(f32)) ** 2 for row in (2, 3))
-    offset, starts, left = np.abs(second_centre - centre) / usual.sigma, [], []
-    for allowed in ((second < 0) & (offset < _FURTHEST_CORE), (second > 0) & (offset > _NEAREST_NEIGHBOUR)):
-        score = explained * (allowed & (height > 0))
-        best = score.argmax(axis=1)
-        linear = np.einsum("pik,kp->ip", solve[best], values)
-        left.append(sample_sum((values - np.einsum("pki,ip->kp", design.astype(f32)[best], linear)) ** 2))
-        linear[0, score.max(axis=1) <= 0] = np.nan
-        line = *linear[:3], centre[best], usual.sigma, usual.damping
-        starts.append(np.array(np.broadcast_arrays(*line, linear[3], second_centre[best], second_sigma[best])))
+    # In this orthonormal basis the first two vectors, which span the straight lines, are those of all candidates.
+    inverse = np.linalg.pinv(triangle, 1e-6).astype(f32)
+    straight, line, second = (values.T @ each.T.astype(f32) for each in (basis[0].T[:2], basis[..., 2], basis[..., 3]))
+    explained = line**2 + second**2
+    explained *= line * (usual.sign * inverse[:, 2, 2]) > second * (-usual.sign * inverse[:, 2, 3])
+    is_core, total = second * (usual.sign * inverse[:, 3, 3]) < 0, sample_sum(values**2) - np.sum(straight**2, axis=1)
+    offset, every, starts, left = np.abs(second_centre - centre) / usual.sigma, np.arange(len(total)), [], []
+    for allowed in (is_core & (offset < _FURTHEST_CORE), ~is_core & (offset > _NEAREST_NEIGHBOUR)):
+        best = (score := explained * allowed).argmax(axis=1)
+        linear = np.einsum("pij,jp->ip", inverse[best], [*straight.T, line[every, best], second[every, best]])
+        left.append(np.maximum(total - score[every, best], 1e-6 * total))
+        linear[0, score[every, best] <= 0] = np.nan
+        profile = *linear[:3], centre[best], usual.sigma, usual.damping
+        starts.append(np.array(np.broadcast_arrays(*profile, linear[3], second_centre[best], second_sigma[best]), f32))
     # A neighbour that is far worse than a core on the grid will not overtake it.
     starts[1][0, left[1] > 3 * left[0]] = np.nan
     return starts[0], starts[1], np.minimum(*left)
-
-
-SL = 0.01
-CR = 0.5
-CS = 100
 
 
 def _centred_start(samples: Samples, usual: UsualLine) -> np.ndarray:

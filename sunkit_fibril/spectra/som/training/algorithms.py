@@ -1,23 +1,16 @@
 """Batch and online training of a self-organizing map on normalised spectra (channel, spectrum)."""
 
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.threads import spans, thread_map
-from sunkit_fibril.spectra.som.kernels import (
-    nearest_nodes,
-    pack_nodes,
-    pack_spectra,
-    present_spectra,
-    share_spectra,
-    sum_members,
-)
+from sunkit_fibril.spectra.som import kernels
 from sunkit_fibril.spectra.som.lattice import Shape, lateral_squares
+from sunkit_fibril.spectra.som.options import BATCH_EPOCHS
 
-BATCH_EPOCHS = 60
 # The shares of the first BATCH_EPOCHS that order the lattice and that let it settle. All the rest refine it.
 _ORDERING, _SETTLING = 0.35, 0.55
 # Widths of the zone in which nodes share a spectrum, in squared node spacings.
@@ -47,7 +40,7 @@ def order_lattice(sample: np.ndarray, shape: Shape, weights: np.ndarray, orderin
     held = ordering // 3
     sigmas = [*[first_sigma] * held, *np.geomspace(first_sigma, _LAST_SIGMA, ordering - held), *[0] * settling]
     margins = [*[_FIRST_MARGIN] * ordering, *np.geomspace(_FIRST_MARGIN, _LAST_MARGIN, settling)]
-    parts = [pack_spectra(part) for part in _split(sample, len(weights))]
+    parts = [kernels.pack_spectra(part) for part in _split(sample, len(weights))]
     counts = np.ones(len(weights))
     with progress_bar(len(sigmas), "Ordering the SOM", unit="epoch") as bar:
         for sigma, margin in zip(sigmas, margins, strict=True):
@@ -67,12 +60,14 @@ def refine(sample: np.ndarray, weights: np.ndarray, epochs: int) -> np.ndarray:
 
     def reassign(nodes: np.ndarray, index: int) -> np.ndarray:
         """Return the change in each node's sum and count. After the first epoch, few spectra change node."""
-        before, after = winners[index], nearest_nodes(parts[index], nodes)
+        before, after = winners[index], kernels.nearest_nodes(parts[index], nodes)
         winners[index], moved = after, np.flatnonzero(before != after)
         if before[0] < 0:
-            return sum_members(parts[index], after, len(nodes))
+            return kernels.sum_members(parts[index], after, len(nodes))
         spectra = parts[index].take(moved, axis=1)
-        return sum_members(spectra, after[moved], len(nodes)) - sum_members(spectra, before[moved], len(nodes))
+        return kernels.sum_members(spectra, after[moved], len(nodes)) - kernels.sum_members(
+            spectra, before[moved], len(nodes)
+        )
 
     with progress_bar(epochs, "Refining the SOM", unit="epoch") as bar:
         for _ in range(epochs):
@@ -100,7 +95,7 @@ def train_online(
         for epoch in range(epochs):
             time = np.arange(len(spectra)) + epoch * len(spectra)
             sigma, eta = sigma_0 * np.exp(-time / tau_0), eta_0 * np.exp(-time / tau_n)
-            present_spectra(spectra[rng.permutation(len(spectra))], lateral, sigma, eta, weights)
+            kernels.present_spectra(spectra[rng.permutation(len(spectra))], lateral, sigma, eta, weights)
             bar.update()
     return weights
 
@@ -120,14 +115,14 @@ def _split(sample: np.ndarray, nodes: int) -> list[np.ndarray]:
 
 def _share(parts: list[np.ndarray], weights: np.ndarray, margin: float) -> np.ndarray:
     """Return each node's sum of spectra and their count, given `pack_spectra` of each part of a sample."""
-    packed = pack_nodes(weights)
+    packed = kernels.pack_nodes(weights)
 
     def add_up(tiles: np.ndarray) -> np.ndarray:
         totals = np.zeros(packed.shape)
-        share_spectra(tiles, packed, np.float32(margin), totals)
+        kernels.share_spectra(tiles, packed, np.float32(margin), totals)
         return totals
 
-    return reduce(np.add, thread_map(add_up, parts))[: len(weights), : weights.shape[1] + 1]
+    return np.sum(thread_map(add_up, parts), axis=0)[: len(weights), : weights.shape[1] + 1]
 
 
 def _squared_spacing(squares: np.ndarray, counts: np.ndarray) -> float:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from sunkit_fibril.spectra.som.input import Channels
 from sunkit_fibril.spectra.som.lattice import Shape
+from sunkit_fibril.spectra.som.scaling import Scaling
 from sunkit_fibril.spectra.subsample import thin
 
 # Steps of power iteration: enough to reach a principal component unless the next is nearly as strong.
@@ -13,19 +15,18 @@ _FEWEST_COMPONENTS, _SUBSPACE_ITERATIONS = 7, 3
 _NEGLIGIBLE = 0.1
 
 
-def spectral_guides(wavelengths: np.ndarray, profile: np.ndarray) -> np.ndarray:
-    """Return the changes of spectrum that lead along the lattice's two sides, given the mean ``profile``."""
-    line = np.abs(profile - np.interp(wavelengths, wavelengths[[0, -1]], profile[[0, -1]]))
-    core = _unit(line - line.mean())
-    redshift = _unit(-np.gradient(profile))
-    # Where the cores hardly differ, the Doppler shift decides.
-    return np.array([np.ones(len(profile)), core + 0.5 * redshift])
-
-
-def channel_guides(count: int) -> np.ndarray:
-    """Return the same for unrelated quantities: the first leads along one side, and the second along the other."""
-    falling = 0.25 ** np.arange(count)
-    return np.array([falling, np.roll(falling, 1)])
+def guides_of(channels: Channels, scaling: Scaling) -> np.ndarray:
+    """Return the changes of the normalised channels that lead along the lattice's two sides."""
+    varying = scaling.factor > 0
+    # Of unrelated quantities, the first leads along one side, and the second along the other.
+    profile, guides, falling = scaling.offset[varying], np.zeros((2, len(varying))), 0.25 ** np.arange(varying.sum())
+    guides[:, varying] = falling, np.roll(falling, 1)
+    if channels.wavelengths and len(profile) >= 3:
+        wavelengths = np.array(channels.wavelengths)[varying]
+        line = np.abs(profile - np.interp(wavelengths, wavelengths[[0, -1]], profile[[0, -1]]))
+        # Intensity leads, and then the core. Where the cores hardly differ, the Doppler shift decides.
+        guides[:, varying] = np.ones(len(profile)), _unit(line - line.mean()) + 0.5 * _unit(-np.gradient(profile))
+    return guides
 
 
 def principal_subspace(sample: np.ndarray, varying: np.ndarray, nodes: int) -> np.ndarray | None:

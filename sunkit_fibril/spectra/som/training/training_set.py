@@ -1,9 +1,7 @@
-"""From scans to a trained model: the options, the training sample, and the steps of training."""
+"""From scans to a trained model: the training sample, and the steps of training."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -11,77 +9,18 @@ from sunkit_fibril.spectra.som.brightness import Brightness
 from sunkit_fibril.spectra.som.input import SPECTRA, Channels, Sample, Scan
 from sunkit_fibril.spectra.som.lattice import Shape
 from sunkit_fibril.spectra.som.model import Model
+from sunkit_fibril.spectra.som.options import Options
 from sunkit_fibril.spectra.som.scaling import Scaling, find_outliers
-from sunkit_fibril.spectra.som.training.algorithms import (
-    BATCH_EPOCHS,
-    order_lattice,
-    refine,
-    split_epochs,
-    train_online,
-)
-from sunkit_fibril.spectra.som.training.layout import (
-    channel_guides,
-    flat_sheet,
-    orient,
-    principal_subspace,
-    spectral_guides,
-)
+from sunkit_fibril.spectra.som.training import algorithms
+from sunkit_fibril.spectra.som.training.layout import flat_sheet, guides_of, orient, principal_subspace
 from sunkit_fibril.spectra.som.training.separate_groups import separate_groups
-from sunkit_fibril.spectra.subsample import SAMPLE_SIZE, default_size, thin
+from sunkit_fibril.spectra.subsample import SAMPLE_SIZE, thin
 
-_EVERY_SPECTRUM = 2**62
-_ONLINE_EPOCHS = 20
 # Enough to follow a change in the scan. More would only let the classes wander along the continuum of spectra.
 _WARM_EPOCHS = 5
 # By default, online training decays from these rates (the gentler ones for a warm start) to the last two.
 _FIRST_ETA, _WARM_SIGMA, _WARM_ETA = 0.5, 0.25, 0.02
 _LAST_SIGMA, _LAST_ETA = 0.2, 0.002
-_ONLINE_OPTIONS = ("sigma_0", "tau_0", "eta_0", "tau_n")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of `~sunkit_fibril.SpectralSOM`, checked."""
-
-    method: str = "batch"
-    epochs: int | None = None
-    training_size: int | str | None = None
-    sigma_0: float | None = None
-    tau_0: float | None = None
-    eta_0: float | None = None
-    tau_n: float | None = None
-    rng: int = 0
-
-    def __post_init__(self) -> None:
-        if self.method not in ("batch", "online"):
-            raise ValueError(f"method={self.method!r} is not known. Use 'batch' or 'online'.")
-        if self.epochs is not None and not _is_positive(self.epochs, Integral):
-            raise ValueError(f"epochs={self.epochs!r} is not possible. Give a whole number from 1 up.")
-        if self.training_size not in (None, "all") and not _is_positive(self.training_size, Integral):
-            raise ValueError(
-                f"training_size={self.training_size!r} is not possible. Give a number of spectra, or 'all'."
-            )
-        for name in _ONLINE_OPTIONS:
-            value = getattr(self, name)
-            if value is not None and self.method != "online":
-                raise ValueError(
-                    f"{name}={value!r} belongs to the online algorithm. Add method='online', or leave it out."
-                )
-            if value is not None and not _is_positive(value, Real):
-                raise ValueError(f"{name}={value!r} is not possible. Give a finite number above 0.")
-        if self.eta_0 is not None and self.eta_0 > 1:
-            raise ValueError(f"eta_0={self.eta_0!r} would make the nodes overshoot. Give a learning rate of at most 1.")
-
-    @property
-    def epoch_count(self) -> int:
-        """The number of epochs, with the default filled in."""
-        return self.epochs or (BATCH_EPOCHS if self.method == "batch" else _ONLINE_EPOCHS)
-
-    def sample_size(self, shape: Shape) -> int:
-        """Return how many spectra to take from a scan."""
-        if self.training_size == "all":
-            return _EVERY_SPECTRUM
-        return int(self.training_size or default_size(shape[0] * shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +71,7 @@ class TrainingSet:
 
     def train(self, shape: Shape, options: Options) -> Model:
         """Train a new lattice, and orient it."""
-        guides = self._guides()
+        guides = guides_of(self.channels, self.scaling)
         if options.method == "batch":
             weights = self._train_batch(shape, guides, options)
         else:
@@ -140,28 +79,28 @@ class TrainingSet:
             weights = rng.standard_normal((shape[0] * shape[1], len(self.sample)))
             weights *= (self.scaling.factor > 0) / np.sqrt(np.sum(weights**2, axis=1, keepdims=True))
             weights = self._train_online(shape, weights, options, rng, max(shape) / 2, _FIRST_ETA)
-        return Model(shape, self.channels, self.scaling, self.brightness, orient(shape, weights, guides))
+        return Model(shape, options, self.channels, self.scaling, self.brightness, orient(shape, weights, guides))
 
     def adapt(self, start: Model, options: Options) -> Model:
         """Train ``start`` further, with each node in its place."""
         if options.method == "batch":
-            weights = refine(self.sample, start.weights, options.epochs or _WARM_EPOCHS)
+            weights = algorithms.refine(self.sample, start.weights, options.epochs or _WARM_EPOCHS)
         else:
             rng = np.random.default_rng(options.rng)
             weights = self._train_online(start.shape, start.weights, options, rng, _WARM_SIGMA, _WARM_ETA)
-        return replace(start, weights=weights)
+        return replace(start, weights=weights, options=options)
 
     def _train_batch(self, shape: Shape, guides: np.ndarray, options: Options) -> np.ndarray:
         nodes, sample = shape[0] * shape[1], self.sample
-        ordering, settling, refining = split_epochs(options.epoch_count)
+        ordering, settling, refining = algorithms.split_epochs(options.epoch_count)
         basis = principal_subspace(sample, self.scaling.factor > 0, nodes)
         if basis is not None:
             sample, guides = basis.astype(np.float32) @ sample, guides @ basis.T
         sheet = flat_sheet(shape, sample, guides)
-        weights = order_lattice(sample, shape, sheet, ordering, settling)
+        weights = algorithms.order_lattice(sample, shape, sheet, ordering, settling)
         if basis is not None:
             weights, sheet = weights @ basis, sheet @ basis
-        return separate_groups(self.sample, refine(self.sample, weights, refining), sheet)
+        return separate_groups(self.sample, algorithms.refine(self.sample, weights, refining), sheet)
 
     def _train_online(
         self, shape: Shape, weights: np.ndarray, options: Options, rng: np.random.Generator, sigma: float, eta: float
@@ -170,36 +109,11 @@ class TrainingSet:
         sigma_0, eta_0 = options.sigma_0 or sigma, options.eta_0 or eta
         tau_0 = options.tau_0 or steps / max(np.log(sigma_0 / _LAST_SIGMA), 0.1)
         tau_n = options.tau_n or steps / max(np.log(eta_0 / _LAST_ETA), 0.1)
-        return train_online(
-            self.sample,
-            shape,
-            weights,
-            options.epoch_count,
-            rng,
-            sigma_0=sigma_0,
-            tau_0=tau_0,
-            eta_0=eta_0,
-            tau_n=tau_n,
-        )
-
-    def _guides(self) -> np.ndarray:
-        varying = self.scaling.factor > 0
-        count = int(varying.sum())
-        guides = np.zeros((2, len(varying)))
-        if self.channels.kind == SPECTRA and count >= 3:
-            wavelengths = np.array(self.channels.wavelengths)[varying]
-            guides[:, varying] = spectral_guides(wavelengths, self.scaling.offset[varying])
-        else:
-            guides[:, varying] = channel_guides(count)
-        return guides
+        rates = {"sigma_0": sigma_0, "tau_0": tau_0, "eta_0": eta_0, "tau_n": tau_n}
+        return algorithms.train_online(self.sample, shape, weights, options.epoch_count, rng, **rates)
 
 
 def _standard_sample(scan: Scan, sample: Sample, size: int, used: np.ndarray) -> Sample:
     """Return the pixels that brightness is always measured on, so that a scan is exactly as bright as itself."""
     same = size == SAMPLE_SIZE or scan.is_small(min(size, SAMPLE_SIZE))
     return sample if same else scan.sample(SAMPLE_SIZE, used)
-
-
-def _is_positive(value: Any, kind: type) -> bool:
-    number: Any = value
-    return isinstance(value, kind) and not isinstance(value, bool) and bool(0 < number < np.inf)
