@@ -10,7 +10,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.angles import axial_difference, doubled
 from sunkit_fibril._utils.validation import positive_value
-from sunkit_fibril._world.grid import Positions, SkyGrid
+from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, kind_of, unit_of, values_of
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.direction.result import OrientationField
@@ -22,6 +22,8 @@ Interpolation = Literal["auto", "linear", "nearest"]
 _LEAST_WEIGHT = 0.25
 # A Map of whole numbers with more values than this is a picture, such as a PNG file, and is averaged across a path.
 _MOST_CLASSES = 40
+# So many positions are interpolated at once, which keeps their corners in the processor's cache.
+_BLOCK = 8000
 
 
 @dataclass(frozen=True)
@@ -35,36 +37,26 @@ class Corners:
     @classmethod
     def around(cls, x: NDArray[np.floating], y: NDArray[np.floating], shape: tuple[int, ...]) -> "Corners":
         """Return the corners of columns ``x`` and rows ``y``, along a new first axis. That of a strip joins it."""
-        corners = (4 * len(np.atleast_2d(x)), np.shape(x)[-1])
-        inside = (np.abs(x - (shape[1] - 1) / 2) <= shape[1] / 2) & (np.abs(y - (shape[0] - 1) / 2) <= shape[0] / 2)
-        pixels, shares = [], []
-        for position, length, upper in ((y, shape[0], [0, 0, 1, 1]), (x, shape[1], [0, 1, 0, 1])):
-            low, share = np.divmod(np.clip(np.where(inside, position, 0), 0, length - 1), 1)
-            pixels.append(np.minimum(np.add.outer(upper, low.astype(np.intp)), length - 1))
-            shares.append(np.array([1 - share, share])[upper])
-        return cls(*(each.reshape(corners) for each in (*pixels, shares[0] * shares[1] * inside)))
+        x, y = np.atleast_2d(x, y)
+        inside, pixels, shares = _inside(x, y, shape), [], []
+        for position, length in zip((y, x), shape, strict=True):
+            position = np.where(inside, position, 0).clip(0, length - 1)
+            low = position.astype(np.intp)
+            pixels.append(np.array([low, np.minimum(low + 1, length - 1)]))
+            shares.append(np.array([1 - (position - low), position - low]))
+        parts = pixels[0][:, np.newaxis], pixels[1], (shares[0] * inside)[:, np.newaxis] * shares[1]
+        return cls(*(each.reshape(4 * len(x), x.shape[1]) for each in np.broadcast_arrays(*parts)))
 
     @classmethod
-    def within(
-        cls, smap: GenericMap | SkyGrid, target: SkyGrid, x: NDArray, y: NDArray, *, name: str, target_name: str
-    ) -> "Corners":
-        """Return the corners in ``smap`` of pixels of ``target``, which may have another grid, time or observer."""
-        located = target.locate(smap, np.ravel(x), np.ravel(y), name=name, own_name=target_name)
-        x, y = (np.reshape(axis, np.shape(x)) for axis in located)
-        corners = cls.around(x, y, smap.shape if isinstance(smap, SkyGrid) else smap.data.shape)
-        if x.size and not corners.weights.any():
-            raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
-        return corners
+    def within(cls, smap: GenericMap | SkyGrid, target: SkyGrid, x: NDArray, y: NDArray, **names: str) -> "Corners":
+        """Return the corners in ``smap`` of pixels of ``target``; see `located`."""
+        return cls.around(*located(smap, target, x, y, **names), _shape_of(smap))
 
     @property
     def box(self) -> tuple[slice, slice]:
         """The smallest part of the image that holds every pixel with weight, of which there must be one."""
         rows, columns = self.rows[self.weights > 0], self.columns[self.weights > 0]
         return slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)
-
-    def read(self, smap: GenericMap) -> NDArray[np.float64]:
-        """Return a Map's values at the corners, with NaN for missing ones."""
-        return values_of(smap, (self.rows, self.columns)).astype(float)
 
     def shares(self, values: NDArray[np.floating]) -> NDArray[np.float64]:
         """Return the weights of the valid ``values``, which sum to 1, or NaN where too little is known."""
@@ -82,22 +74,6 @@ class Corners:
         picked = np.take_along_axis(values, shares.argmax(axis=0)[np.newaxis], axis=0)[0]
         return np.where(np.isnan(shares[0]), np.nan, picked)
 
-    def interpolate(self, smap: GenericMap, interpolation: Interpolation) -> u.Quantity:
-        """Return a Map's values at the points, as `sample_map` describes."""
-        if interpolation not in ("auto", "linear", "nearest"):
-            raise ValueError(f"interpolation is {interpolation!r}; choose 'auto', 'linear' or 'nearest'.")
-        values, unit = self.read(smap), unit_of(smap)
-        angles, whole = unit.is_equivalent(u.deg), unit == u.one and not np.any(values % 1 > 0)
-        if interpolation == "linear" or (interpolation == "auto" and not (angles or whole)):
-            return self.linear(values) * unit
-        if len(self.weights) == 4:
-            return self.nearest(values) * unit
-        if angles:
-            return (self._mean_angles(values * unit.to(u.deg), smap) * u.deg).to(unit)
-        if interpolation == "auto" and not holds_classes(smap):
-            return self.linear(values) * unit
-        return self.pooled(values).nearest(values) * unit
-
     def pooled(self, keys: NDArray[Any]) -> "Corners":
         """Return corners in which, for each point, the weights of equal ``keys`` have moved to the first of them."""
         order = np.argsort(keys, axis=0, kind="stable")
@@ -108,20 +84,67 @@ class Corners:
         np.add.at(weights, targets, np.take_along_axis(self.weights, order, axis=0))
         return Corners(self.rows, self.columns, weights)
 
-    def _mean_angles(self, degrees: NDArray[np.float64], smap: GenericMap) -> NDArray[np.floating]:
-        if (kind := kind_of(smap)).axial:
-            return kind.angles(self.linear(doubled(degrees)))
+
+def _shape_of(smap: GenericMap | SkyGrid) -> tuple[int, ...]:
+    return smap.shape if isinstance(smap, SkyGrid) else smap.data.shape
+
+
+def _inside(x: NDArray, y: NDArray, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    return (x >= -0.5) & (x <= shape[1] - 0.5) & (y >= -0.5) & (y <= shape[0] - 0.5)
+
+
+def located(
+    smap: GenericMap | SkyGrid, target: SkyGrid, x: NDArray, y: NDArray, *, name: str, target_name: str
+) -> tuple[NDArray, NDArray]:
+    """Return where pixels of ``target`` lie in ``smap``, which may have another grid, time or observer."""
+    found = target.locate(smap, np.ravel(x), np.ravel(y), name=name, own_name=target_name)
+    if np.size(x) and not _inside(*found, _shape_of(smap)).any():
+        raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
+    return found[0].reshape(np.shape(x)), found[1].reshape(np.shape(x))
+
+
+def interpolate(smap: GenericMap, x: NDArray, y: NDArray, interpolation: Interpolation) -> u.Quantity:
+    """Return a Map's values at its own pixel positions, as `sample_map` describes. A first axis is that of a strip."""
+    if interpolation not in ("auto", "linear", "nearest"):
+        raise ValueError(f"interpolation is {interpolation!r}; choose 'auto', 'linear' or 'nearest'.")
+    (x, y), unit, kind, shape = np.atleast_2d(x, y), unit_of(smap), kind_of(smap), smap.data.shape
+    image = values_of(smap) if x.size > _BLOCK else None
+
+    def read(corners: Corners) -> NDArray[np.float64]:
+        index = corners.rows, corners.columns
+        return (values_of(smap, index) if image is None else image[index]).astype(float)
+
+    angles = unit.is_equivalent(u.deg)
+    if interpolation == "auto" and not angles:
+        thinned = (np.ravel(axis)[:: x.size // _BLOCK + 1] for axis in (x, y))
+        whole = unit == u.one and not np.any(read(Corners.around(*thinned, shape=shape)) % 1 > 0)
+        interpolation = "nearest" if whole and (len(x) == 1 or holds_classes(smap)) else "linear"
+
+    def block(x: NDArray, y: NDArray) -> NDArray[np.float64]:
+        values = read(corners := Corners.around(x, y, shape))
+        if interpolation == "linear":
+            return corners.linear(values)
+        if len(x) == 1:
+            return corners.nearest(values)
+        if not angles:
+            return corners.pooled(values).nearest(values)
+        degrees = values * unit.to(u.deg)
+        if kind.axial:
+            return kind.angles(corners.linear(doubled(degrees))) * u.deg.to(unit)
         # Steps from one of the values are right whether the angles wrap at 180 deg, at 360 deg or not at all.
-        middle = self.nearest(degrees)
-        return middle + self.linear(axial_difference(degrees, middle))
+        middle = corners.nearest(degrees)
+        return (middle + corners.linear(axial_difference(degrees, middle))) * u.deg.to(unit)
+
+    blocks = (np.array_split(axis, min(x.size // _BLOCK, x.shape[1]) or 1, axis=1) for axis in (x, y))
+    return np.concatenate(list(map(block, *blocks))) * unit
 
 
 def read_at(
     target: SkyGrid, x: NDArray, y: NDArray, smap: GenericMap, interpolation: Interpolation, **names: str
 ) -> u.Quantity:
-    """Return a Map's values at pixels of ``target``, with the ``names`` that `Corners.within` needs."""
+    """Return a Map's values at pixels of ``target``, with the ``names`` that `located` needs."""
     check_map(smap, names["name"])
-    return Corners.within(smap, target, x, y, **names).interpolate(smap, interpolation)
+    return interpolate(smap, *located(smap, target, x, y, **names), interpolation)
 
 
 def holds_classes(smap: GenericMap) -> bool:
@@ -130,14 +153,13 @@ def holds_classes(smap: GenericMap) -> bool:
     return kind_of(smap).discrete or len(np.unique(np.asarray(smap.data[::step, ::step]))) <= _MOST_CLASSES
 
 
-def strip_of(positions: Positions, steps: Positions, width: u.Quantity | None, grid: SkyGrid) -> Positions:
-    """Return copies of a path, along a new first axis, that fill ``width`` with under a pixel between them."""
+def strip_offsets(width: u.Quantity | None, grid: SkyGrid) -> NDArray[np.float64]:
+    """Return a column of distances in arcsec that fill ``width``, with under a pixel between them."""
     span = 0.0 if width is None else positive_value(width, u.arcsec, "width", allow_zero=True)
     if span > (field := np.hypot(*grid.shape) * grid.pixel_size):
         raise ValueError(f"width is {width}, more than the {field:.0f} arcsec of the whole image; give less.")
     count = max(int(np.ceil(span / grid.pixel_size - 1e-6)), 1)
-    offsets = (np.arange(count) - (count - 1) / 2) * span / count
-    return positions + 1j * np.exp(1j * np.angle(steps)) * offsets[:, np.newaxis]
+    return (np.arange(count)[:, np.newaxis] - (count - 1) / 2) * span / count
 
 
 def map_of(source: Any, name: str = "orientation") -> Any:

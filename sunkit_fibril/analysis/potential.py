@@ -19,6 +19,7 @@ from sunkit_fibril.analysis._lookup import gauss_per_unit
 _MAX_EXTENT = 20
 # At this height, in pixels, the field of one pixel is smooth enough to sample without aliasing.
 _SMOOTH_HEIGHT = 3
+_STRIP = 16
 
 
 @dataclass(frozen=True)
@@ -129,10 +130,19 @@ def _transverse(field: NDArray[np.float32], plane: _TangentPlane, height: float)
     tall, wide = (fft.next_fast_len(2 * length, real=True) for length in field.shape)
     near = height / plane.normal[2]
     far = near + _SMOOTH_HEIGHT * np.linalg.norm(plane.steps, axis=1).max() / plane.normal[2]
-    transfer = fft.rfft2(_long_range(fft.fftfreq(wide, 1 / wide), fft.fftfreq(tall, 1 / tall), plane, far))
-    transfer += _short_range(fft.rfftfreq(wide), fft.fftfreq(tall), plane, near, far)
-    transfer *= fft.rfft2(field, (tall, wide))
-    return fft.irfft2(transfer, (tall, wide))[:, :rows, :columns].copy()
+    # The kernels are made a few rows at a time, and transformed in place, to bound the memory.
+    strips = [slice(start, start + _STRIP) for start in range(0, tall, _STRIP)]
+    transfer, up = np.empty((2, tall, wide // 2 + 1), np.complex64), fft.fftfreq(tall)
+    for strip in strips:
+        transfer[:, strip] = fft.rfft(_long_range(fft.fftfreq(wide, 1 / wide), tall * up[strip], plane, far))
+    transfer, spectrum = fft.fft(transfer, axis=1, overwrite_x=True), fft.fft(fft.rfft(field, wide), tall, axis=0)
+    for strip in strips:
+        transfer[:, strip] += _short_range(fft.rfftfreq(wide), up[strip], plane, near, far)
+        transfer[:, strip] *= spectrum[strip]
+    del spectrum
+    return np.array(
+        [fft.irfft(fft.ifft(part, axis=0, overwrite_x=True)[:rows], wide)[:, :columns] for part in transfer]
+    )
 
 
 def _on_grid(along_row: NDArray, up_column: NDArray, steps: NDArray) -> NDArray[np.float32]:
@@ -147,9 +157,13 @@ def _short_range(along_row: NDArray, up_column: NDArray, plane: _TangentPlane, n
     # A mode exp(i k.r - |k| z) of the potential has its field along this vector.
     along = np.multiply.outer(plane.normal.astype(np.float32), np.linalg.norm(wave, axis=0)) - 1j * wave
     line_of_sight = along[2]
-    decay = np.exp(-float(near) * line_of_sight) - np.exp(-float(far) * line_of_sight)
+    # NumPy's exponential of complex numbers takes five times as long as its real parts do.
+    phases, decays = (
+        np.multiply.outer(np.float32([-near, -far]), part) for part in (line_of_sight.imag, line_of_sight.real)
+    )
+    at_near, at_far = np.exp(decays) * (np.cos(phases) + 1j * np.sin(phases))
     line_of_sight[line_of_sight.real == 0] = 1
-    return along[:2] * (decay / line_of_sight)
+    return along[:2] * ((at_near - at_far) / line_of_sight)
 
 
 def _long_range(x: NDArray, y: NDArray, plane: _TangentPlane, far: float) -> NDArray[np.float32]:

@@ -20,7 +20,7 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import check_map, quantity_of
 from sunkit_fibril._world.paths import follow_path, grid_for_paths
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._lookup import Corners, Interpolation, read_at, strip_of
+from sunkit_fibril.analysis._lookup import Corners, Interpolation, interpolate, located, read_at, strip_offsets
 from sunkit_fibril.analysis._points import group_means, pixels_of, points_of
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.io.result_table import ResultTable
@@ -77,9 +77,9 @@ def sample_map(
     Unit("G")
     """
     check_map(smap, "smap")
-    points, corners = _along(tracing, label, smap, "smap", width)
+    points, x, y = _along(tracing, label, smap, "smap", width)
     profile = ResultTable(points["label", "distance", "x", "y"], meta={"quantity": quantity_of(smap, "Value")})
-    profile["value"] = corners.interpolate(smap, interpolation)
+    profile["value"] = interpolate(smap, x, y, interpolation)
     return profile
 
 
@@ -119,7 +119,8 @@ def sample_cube(
     if label is None and isinstance(tracing, FibrilTracing):
         raise TypeError("label is None; choose one fibril from tracing.catalog['label'].")
     spectra = unpack_cube(cube)
-    points, corners = _along(tracing, label, spectra.grid, "cube", width)
+    points, x, y = _along(tracing, label, spectra.grid, "cube", width)
+    corners = Corners.around(x, y, spectra.grid.shape)
     values = _corner_spectra(spectra, corners, spectra.read(corners.box[0]))
     data = np.transpose([corners.linear(plane) for plane in values]).astype(np.float32)
     uncertainty = None
@@ -208,8 +209,8 @@ def _along(
     source: GenericMap | SkyGrid,
     name: str,
     width: u.Quantity | None,
-) -> tuple[QTable, Corners]:
-    """Return the points of fibrils or of a path, and the pixels of ``source`` that each is read from."""
+) -> tuple[QTable, NDArray, NDArray]:
+    """Return the points of fibrils or of a path, and the columns and rows of ``source`` at which each is read."""
     if isinstance(tracing, SkyCoord):
         if label is not None:
             raise TypeError(f"label is {label!r}, but a path has no labels; leave it out.")
@@ -222,9 +223,11 @@ def _along(
         points, grid, like = points_of(tracing, label), tracing.grid, tracing.grid
         (x, y), what = pixels_of(points), "the fibrils" if label is None else f"fibril {label}"
     if width is not None and len(points):
-        curves = Curves(grid.to_sky(x, y), starts_of(np.unique(points["label"], return_counts=True)[1]))
-        x, y = grid.to_pixels(strip_of(curves.points, curves.tangents(), width, like))
-    return points, Corners.within(source, grid, x, y, name=name, target_name=what)
+        counts = np.unique(points["label"], return_counts=True)[1]
+        curves = Curves([1, 1j] @ grid.pixel_matrix @ [x, y], starts_of(counts))
+        across, offsets = grid.pixel_steps(1j * curves.tangents()), strip_offsets(width, like)
+        x, y = x + offsets * across[0], y + offsets * across[1]
+    return points, *located(source, grid, x, y, name=name, target_name=what)
 
 
 def _corner_spectra(spectra: Spectra, corners: Corners, block: NDArray[np.float32]) -> NDArray[np.float32]:

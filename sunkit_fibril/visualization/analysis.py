@@ -19,7 +19,7 @@ from sunkit_fibril._world.cuts import slice_axes
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril._world.planes import accepts_planes
-from sunkit_fibril.analysis._lookup import Corners, degrees_of, gauss_per_unit, map_of
+from sunkit_fibril.analysis._lookup import degrees_of, gauss_per_unit, interpolate, map_of
 from sunkit_fibril.analysis.axial import Angles, axial_dispersion, axial_mean, weighted_angles
 from sunkit_fibril.analysis.direction.result import OrientationField
 from sunkit_fibril.visualization import _thin
@@ -108,8 +108,8 @@ def plot_field(b_west: GenericMap, b_north: GenericMap, b_los: GenericMap, *, ax
     for name, smap in (("b_west", b_west), ("b_north", b_north)):
         scale = gauss_per_unit(smap, name)
         require_overlap(grid, smap, name="b_los", other_name=name)
-        corners = Corners.around(*grid.locate(smap, x, y, name=name, own_name="b_los"), smap.data.shape)
-        components.append(corners.linear(corners.read(smap)) * scale)
+        pixels = grid.locate(smap, x, y, name=name, own_name="b_los")
+        components.append(interpolate(smap, *pixels, "linear").value * scale)
     field = components[0] + 1j * components[1]
     figure, panel = sky_axes(b_los, axes)
     step = max(grid.shape) // _PIXELS_ACROSS_FOR_LIMITS + 1

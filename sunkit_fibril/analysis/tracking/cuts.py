@@ -15,7 +15,7 @@ from sunkit_fibril._world.grid import Floats, Positions
 from sunkit_fibril._world.maps import check_map, is_intensity, kind_of, quantity_of, unit_of, values_of
 from sunkit_fibril._world.paths import even_steps, follow_path
 from sunkit_fibril._world.regrid import MapKind
-from sunkit_fibril.analysis._lookup import Corners, Interpolation, holds_classes, strip_of
+from sunkit_fibril.analysis._lookup import Interpolation, holds_classes, interpolate, strip_offsets
 from sunkit_fibril.analysis.tracking.frames import as_frames, check_same_frames, frame_grids, frame_times, image_of
 from sunkit_fibril.analysis.tracking.result import FibrilTracks, as_observed, smooth_paths
 from sunkit_fibril.fibrils.result import FibrilTracing
@@ -116,15 +116,15 @@ def time_distance(
         sway = np.zeros(len(frames))
         when, meta, what = frame_times(frames, grids, times), {}, "the path"
 
-    strip, normals = strip_of(slit, np.gradient(slit), width, grids[0]), 1j * np.exp(1j * np.angle(np.gradient(slit)))
+    offsets, normals = strip_offsets(width, grids[0]), 1j * np.exp(1j * np.angle(np.gradient(slit)))
     rows, levels = [], []
     for index, grid in enumerate(grids):
         image = image_of(frames[index])
         check_map(image, f"maps[{index}]")
-        place = strip + sway[index] * normals
+        place = slit + (offsets + sway[index]) * normals
         place = as_observed(tracks, place, index) if isinstance(tracks, FibrilTracks) else place
         place = home.carry(place, grid) if follow_rotation else place
-        rows.append(Corners.around(*grid.to_pixels(place), grid.shape).interpolate(image, interpolation))
+        rows.append(interpolate(image, *grid.to_pixels(place), interpolation))
         observed = kind_of(image) is MapKind.IMAGE and is_intensity(unit_of(image)) and not holds_classes(image)
         levels.append(_brightness(image) if normalise or (normalise is None and observed) else np.nan)
     data, level = u.Quantity(rows), np.array(levels)
