@@ -11,7 +11,7 @@ import sunkit_fibril as sf
 from benchmarks.harness import Table, real_data
 from sunkit_fibril import analysis
 from sunkit_fibril.analysis.tracking import red_noise
-from sunkit_fibril.analysis.tracking.survival import estimate_lifetimes
+from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
 
 PIXEL = u.arcsec / u.pix
 # The folder, the scale, the number of frames, and the piece of each that is traced.

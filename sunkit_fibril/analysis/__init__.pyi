@@ -17,13 +17,13 @@ from .shear import shear_error as shear_error
 from .shear_summary import shear_by_fibril as shear_by_fibril
 from .shear_summary import shear_by_region as shear_by_region
 from .tracking.cuts import time_distance as time_distance
+from .tracking.lifetimes import Lifetimes as Lifetimes
 from .tracking.lifetimes import lifetime_distribution as lifetime_distribution
 from .tracking.oscillations import Oscillation as Oscillation
 from .tracking.oscillations import fit_oscillation as fit_oscillation
 from .tracking.oscillations import fit_oscillations as fit_oscillations
 from .tracking.result import FibrilTracks as FibrilTracks
 from .tracking.series import FrameSeries as FrameSeries
-from .tracking.survival import Lifetimes as Lifetimes
 from .tracking.tips import TipMotion as TipMotion
 from .tracking.tips import fit_tip as fit_tip
 from .tracking.track import track_fibrils as track_fibrils

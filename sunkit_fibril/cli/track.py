@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib import animation
 from matplotlib.figure import Figure
 
+from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
 from sunkit_fibril.analysis.tracking.series import FrameSeries
-from sunkit_fibril.analysis.tracking.survival import estimate_lifetimes
 from sunkit_fibril.analysis.tracking.track import track_fibrils
 from sunkit_fibril.io.atomic import atomic_write, check_writable
 from sunkit_fibril.visualization._saving import render_plot

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure, SubFigure
 from ndcube import NDCube
 
 from sunkit_fibril._world.cuts import UNDATED_START, slice_axes
-from sunkit_fibril.analysis.tracking.survival import estimate_lifetimes
+from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
 from sunkit_fibril.visualization._axes import empty_figure, labelled_colour_bar, plain_axes, with_unit
 from sunkit_fibril.visualization._measurements import draw_survival, draw_tip, period_label
 

@@ -126,11 +126,10 @@ class FibrilTracks(Result):
             catalog["birth_seen"] = catalog["death_seen"] = ~np.asarray(catalog["truncated"])
         if "span" not in catalog.colnames:
             # Up to version 2, the span was called the lifetime. No turn was removed, and no frame was set aside.
-            catalog["span"], catalog["continued_as"], frames = (
-                catalog["lifetime"],
-                np.zeros(len(catalog), int),
-                stored.tables["frames"],
-            )
+            frames, catalog["span"] = stored.tables["frames"], catalog["lifetime"]
+            starts = (catalog["start"] - frames["time"][0]).to(u.s) if len(catalog) else 0
+            catalog["birth"] = starts - (catalog["duration"] - catalog["span"]) / 2
+            catalog["continued_as"] = np.zeros(len(catalog), int)
             sightings["removed_displacement"] = np.full(len(sightings), np.nan) * u.arcsec
             frames["rotation"], frames["reference"], frames["sharp"] = 0 * u.deg, "unknown", True
         return cls(**stored.tables, grid=grid, options=stored.attributes["options"])

@@ -137,6 +137,7 @@ def track_table(
             "sightings": counts,
             "span": (seconds[last] - seconds[first]) * u.s,
             "lifetime": (death - first_birth) * u.s,
+            "birth": birth * u.s,
             "duration": (death - birth) * u.s,
             "birth_seen": birth_seen > 0,
             "death_seen": death_seen > 0,

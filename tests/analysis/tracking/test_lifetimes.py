@@ -5,7 +5,7 @@ import astropy.units as u
 import numpy as np
 import pytest
 import sunpy.map
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import sunkit_fibril as sf
 from sunkit_fibril.analysis import FibrilTracks, lifetime_distribution, track_fibrils
@@ -31,16 +31,10 @@ def test_the_median_does_not_follow_the_cadence(tracings, tracks):
         assert found.deaths < found.births
 
 
-def test_a_gap_is_not_a_death(tracings, tracks):
-    kept = [tracing for index, tracing in enumerate(tracings) if index % 6 < 3]
-    gapped = track_fibrils(kept)
-    assert gapped.catalog["sightings"].max() > 6
+@pytest.mark.parametrize(("kept", "dropped"), [(3, 3), (4, 6)])
+def test_a_gap_is_not_a_death(tracings, tracks, kept, dropped):
+    gapped = track_fibrils([tracing for index, tracing in enumerate(tracings) if index % (kept + dropped) < kept])
     assert u.allclose(lifetime_distribution(gapped).median, lifetime_distribution(tracks).median, rtol=0.15)
-
-
-def test_gaps_as_long_as_a_life_are_named(tracings):
-    with pytest.warns(sf.SunkitFibrilWarning, match="gaps of 140 s"):
-        lifetime_distribution(track_fibrils([each for index, each in enumerate(tracings) if index % 10 < 4]))
 
 
 def test_a_moment_of_poor_seeing_is_not_a_death(tracings, tracks):
@@ -66,30 +60,58 @@ def test_too_slow_a_cadence_is_named(tracings):
         assert np.isnan(lifetime_distribution(track_fibrils(tracings[::8])).median)
 
 
-def with_lives(tracks, durations, died, sightings=2):
-    catalog = tracks.catalog[np.zeros(len(durations), int)]
-    catalog["duration"], catalog["birth_seen"], catalog["death_seen"] = durations * u.s, True, died
-    catalog["sightings"], catalog["continued_as"] = sightings, 0
-    return replace(tracks, catalog=catalog)
+def with_lives(tracks, times, births, lives):
+    """Return tracks of the lives that frames at these times would show."""
+    shown = np.searchsorted(times, births + lives) > np.searchsorted(times, births)
+    births, lives = births[shown], lives[shown]
+    catalog, frames = tracks.catalog[np.zeros(len(lives), int)], tracks.frames[np.zeros(len(times), int)]
+    catalog["birth"], catalog["duration"] = births * u.s, np.minimum(lives, times[-1] - births) * u.s
+    catalog["birth_seen"], catalog["death_seen"] = True, births + lives < times[-1]
+    frames["time"] += times * u.s
+    return replace(tracks, catalog=catalog, frames=frames, sightings=tracks.sightings[:0])
 
 
-@pytest.mark.parametrize("false_detections", [0, 4000])
-def test_lives_cut_short_and_lives_between_frames_are_allowed_for(tracks, false_detections):
+FRAMES = np.arange(60)
+SAMPLINGS = {
+    "even": 20.0 * FRAMES,
+    "blocks": 20.0 * FRAMES[FRAMES % 8 < 4],
+    "every fifth missing": 20.0 * FRAMES[FRAMES % 5 != 2],
+    "random": np.cumsum(np.r_[0, np.random.default_rng(0).uniform(4, 40, 60)]),
+}
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("distribution", [stats.expon(), stats.lognorm(0.5), stats.lognorm(1), stats.uniform(1, 0.2)])
+def test_lives_cut_short_and_lives_between_frames_are_allowed_for(tracks, sampling, distribution):
+    rng, times = np.random.default_rng(0), SAMPLINGS[sampling]
+    lives = 100 * distribution.rvs(2000, random_state=rng) / distribution.median()
+    found = lifetime_distribution(with_lives(tracks, times, rng.uniform(0, times[-1], len(lives)), lives))
+    assert u.allclose(found.median, 100 * u.s, rtol=0.1)
+    assert found.interval[0] < 100 * u.s < found.interval[1]
+    ages, share, low, high = (np.asarray(column) for column in found.survival.itercols())
+    assert np.all(np.diff(ages) > 0) & np.all(np.diff(share) <= 0) & np.all(low <= share) & np.all(share <= high)
+    assert np.interp(200, ages, share) == pytest.approx(distribution.sf(2 * distribution.median()), abs=0.05)
+
+
+def test_false_detections_do_not_shorten_the_median(tracks):
     rng = np.random.default_rng(0)
-    lives, watched = rng.exponential(80 / np.log(2), 8000), rng.uniform(20, 300, 8000)
-    frames = np.floor(lives / 20 + rng.random(8000))
-    frames, watched = np.r_[frames, np.ones(false_detections)], np.r_[watched, np.full(false_detections, 300)]
-    frames, watched = frames[frames > 0], watched[frames > 0]
-    seen = 20 * frames + rng.uniform(-9, 9, len(frames))
-    found = lifetime_distribution(with_lives(tracks, np.minimum(seen, watched), seen < watched, frames))
+    lives = np.r_[rng.exponential(80 / np.log(2), 4000), np.full(2000, 20)]
+    found = lifetime_distribution(with_lives(tracks, SAMPLINGS["even"], rng.uniform(0, 1180, len(lives)), lives))
     assert u.allclose(found.median, 80 * u.s, rtol=0.06)
 
 
 def test_too_short_a_series_and_too_few_fibrils_are_named(tracks):
+    lives = np.where(np.arange(30) < 5, 50, 1000)
     with pytest.warns(sf.SunkitFibrilWarning, match="series is too short"):
-        lifetime_distribution(with_lives(tracks, np.arange(100.0, 130), np.arange(30) < 5))
+        lifetime_distribution(with_lives(tracks, SAMPLINGS["even"][:8], np.arange(1.0, 31), lives))
     with pytest.warns(sf.SunkitFibrilWarning, match="births of 0 fibrils"):
         lifetime_distribution(tracks[:0])
+
+
+def test_tracks_of_version_2_get_a_birth():
+    old = FibrilTracks.read(Path(__file__).parents[2] / "io" / "version_2" / "tracks.fits")
+    starts = (old.catalog["start"] - old.frames["time"][0]).to(u.s)
+    assert u.allclose(old.catalog["birth"] + old.catalog["duration"] / 2, starts + old.catalog["span"] / 2)
 
 
 def test_tracks_of_version_1_have_no_durations():
