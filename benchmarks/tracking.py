@@ -158,7 +158,7 @@ def lifetimes() -> Table:
         ["Frames", *REAL],
         list(zip(cases, *columns, strict=True)),
         "The blur is a Gaussian with a sigma of 3 pixels. Where there is no median, a warning says that the cadence "
-        "is too slow or that the gaps are too long. That is the right answer for shuffled frames.",
+        "is too slow. That is the right answer for shuffled frames.",
     )
 
 

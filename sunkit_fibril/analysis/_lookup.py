@@ -47,11 +47,6 @@ class Corners:
         parts = pixels[0][:, np.newaxis], pixels[1], (shares[0] * inside)[:, np.newaxis] * shares[1]
         return cls(*(each.reshape(4 * len(x), x.shape[1]) for each in np.broadcast_arrays(*parts)))
 
-    @classmethod
-    def within(cls, smap: GenericMap | SkyGrid, target: SkyGrid, x: NDArray, y: NDArray, **names: str) -> "Corners":
-        """Return the corners in ``smap`` of pixels of ``target``; see `located`."""
-        return cls.around(*located(smap, target, x, y, **names), _shape_of(smap))
-
     @property
     def box(self) -> tuple[slice, slice]:
         """The smallest part of the image that holds every pixel with weight, of which there must be one."""
@@ -85,10 +80,6 @@ class Corners:
         return Corners(self.rows, self.columns, weights)
 
 
-def _shape_of(smap: GenericMap | SkyGrid) -> tuple[int, ...]:
-    return smap.shape if isinstance(smap, SkyGrid) else smap.data.shape
-
-
 def _inside(x: NDArray, y: NDArray, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     return (x >= -0.5) & (x <= shape[1] - 0.5) & (y >= -0.5) & (y <= shape[0] - 0.5)
 
@@ -98,7 +89,7 @@ def located(
 ) -> tuple[NDArray, NDArray]:
     """Return where pixels of ``target`` lie in ``smap``, which may have another grid, time or observer."""
     found = target.locate(smap, np.ravel(x), np.ravel(y), name=name, own_name=target_name)
-    if np.size(x) and not _inside(*found, _shape_of(smap)).any():
+    if np.size(x) and not _inside(*found, smap.shape if isinstance(smap, SkyGrid) else smap.data.shape).any():
         raise ValueError(f"{name} and {target_name} do not overlap; check their pointing and dates.")
     return found[0].reshape(np.shape(x)), found[1].reshape(np.shape(x))
 

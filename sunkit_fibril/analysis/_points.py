@@ -7,6 +7,7 @@ import numpy as np
 from astropy.table import QTable
 from numpy.typing import NDArray
 
+from sunkit_fibril.fibrils.editing.extraction import point_rows
 from sunkit_fibril.fibrils.result import FibrilTracing
 
 
@@ -14,12 +15,7 @@ def points_of(tracing: FibrilTracing, label: int | None = None) -> QTable:
     """Return the points of all fibrils, or of one."""
     if not isinstance(tracing, FibrilTracing):
         raise TypeError(f"tracing must be the result of trace_fibrils, not {type(tracing).__name__}.")
-    if label is None:
-        return tracing.points
-    points = tracing.points[tracing.points["label"] == label]
-    if len(points) == 0:
-        raise ValueError(f"label is {label!r}, which no fibril has; choose one from tracing.catalog['label'].")
-    return points
+    return tracing.points if label is None else tracing.points[point_rows(tracing, label)]
 
 
 def pixels_of(points: QTable) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -39,11 +35,9 @@ def lengths_of(points: QTable) -> NDArray[np.float64]:
     return steps_along(points["distance"].to_value(u.arcsec).astype(float), np.asarray(points["label"]))
 
 
-def group_means(groups: NDArray[np.integer], values: NDArray, count: int, weights: NDArray | float = 1.0) -> NDArray:
-    """Return the weighted mean of the finite ``values`` in each of ``count`` groups, and NaN for those with none."""
-    valid = np.isfinite(values)
-    weights = np.broadcast_to(weights, values.shape)[valid]
-    sums = np.zeros(count, dtype=np.result_type(values, float))
-    np.add.at(sums, groups[valid], (values[valid] * weights).astype(sums.dtype))
-    total = np.bincount(groups[valid], weights, count)
+def group_means(groups: NDArray[np.integer], values: NDArray, count: int) -> NDArray:
+    """Return the mean of the finite ``values`` in each of ``count`` groups, and NaN for those with none."""
+    valid, sums = np.isfinite(values), np.zeros(count, dtype=np.result_type(values, float))
+    np.add.at(sums, groups[valid], values[valid].astype(sums.dtype))
+    total = np.bincount(groups[valid], minlength=count)
     return sums * (1 / np.where(total > 0, total, np.nan))

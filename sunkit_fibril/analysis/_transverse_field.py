@@ -12,7 +12,7 @@ from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.align import align_map, column_step, require_same_view
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
-from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit
+from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit, located
 from sunkit_fibril.analysis._magnetogram_noise import agreeing, field_noise, longest_lag
 
 # By default the field must exceed a multiple of its noise, a share of its 99th percentile, and a floor in gauss.
@@ -48,7 +48,8 @@ def transverse_field(
     if not where.any():
         return TransverseField(np.empty(0, complex), 0.0, threshold or 0.0)
 
-    corners = Corners.within(b_west, target, *np.nonzero(where)[::-1], name="b_west", target_name=target_name)
+    x, y = located(b_west, target, *np.nonzero(where)[::-1], name="b_west", target_name=target_name)
+    corners = Corners.around(x, y, b_west.data.shape)
 
     def read(index: Any) -> NDArray[np.complex128]:
         return values_of(b_west, index).astype(float) * scales[0] + 1j * scales[1] * values_of(b_north, index)

@@ -157,7 +157,7 @@ def _short_range(along_row: NDArray, up_column: NDArray, plane: _TangentPlane, n
     # A mode exp(i k.r - |k| z) of the potential has its field along this vector.
     along = np.multiply.outer(plane.normal.astype(np.float32), np.linalg.norm(wave, axis=0)) - 1j * wave
     line_of_sight = along[2]
-    # NumPy's exponential of complex numbers takes five times as long as its real parts do.
+    # NumPy's exponential of complex numbers takes twice as long as these real functions.
     phases, decays = (
         np.multiply.outer(np.float32([-near, -far]), part) for part in (line_of_sight.imag, line_of_sight.real)
     )

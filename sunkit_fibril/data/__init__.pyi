@@ -1,7 +1,7 @@
-from .fiss import fiss_scan as fiss_scan
-from .gst import gst_image as gst_image
-from .gst import gst_label as gst_label
-from .ibis import ibis_scan as ibis_scan
+from .samples import fiss_scan as fiss_scan
+from .samples import gst_image as gst_image
+from .samples import gst_label as gst_label
+from .samples import ibis_scan as ibis_scan
 from .simulate.clouds import SimulatedClouds as SimulatedClouds
 from .simulate.clouds import simulate_clouds as simulate_clouds
 from .simulate.fibril_scans import SimulatedFibrilScan as SimulatedFibrilScan

@@ -77,7 +77,7 @@ class ScanOnGrid:
 
 class EditorView:
     """
-    The figure of an editor. What changes is drawn over saved pictures of what does not.
+    The figure of an editor. What changes is drawn over a saved picture of what does not.
 
     The axes count pixels, because sky axes alone would take longer to draw than an edit may.
     """
@@ -110,7 +110,7 @@ class EditorView:
         for left, lines, weight in ((0.72, keys, "bold"), (0.805, meanings, "normal")):
             self.figure.text(left, 0.98, "\n".join(lines), va="top", size=9, weight=weight, linespacing=1.3)
         self.status = self.axes.text(0.055, 0.018, "", transform=self.figure.transFigure, size=10, parse_math=False)
-        self._changing: list[Artist] = [self.selected, self.path, self.status]
+        self._changing: list[Artist] = [*self._curves, self.selected, self.path, self.status]
 
         self.buttons = {
             name: Button(self.figure.add_axes((0.72 + 0.053 * place, 0.63, 0.049, 0.04)), name, hovercolor="0.85")
@@ -119,11 +119,11 @@ class EditorView:
         rated = np.isfinite(tracing.catalog["confidence"]).any()
         self.confidence = self._slider(0.56, "Least confidence", 1, valfmt="%.2f") if rated else None
         self.wavelength = None if scan is None else self._add_spectrum(scan)
-        self._under_lines = self._under_rest = None
+        self._background = None
         if self.figure.canvas.supports_blit:
-            for artist in (*self._curves, *self._changing):
+            for artist in self._changing:
                 artist.set_animated(True)
-            self.figure.canvas.mpl_connect("draw_event", self._after_full_draw)
+            self.figure.canvas.mpl_connect("draw_event", self._draw_changing)
 
     def _slider(self, bottom: float, title: str, top: float, **options: Any) -> Slider:
         axes = self.figure.add_axes((0.725, bottom, 0.19, 0.03))
@@ -171,38 +171,23 @@ class EditorView:
         shown = not self.found.get_visible()
         for artist in (*self._curves, self.selected):
             artist.set_visible(shown)
-        self.redraw(lines=True)
+        self.redraw()
         return shown
 
-    def redraw(self, *, image: bool = False, lines: bool = False) -> None:
-        """Draw the selection, the text and the sliders again, and the image or the fibrils if they have changed."""
+    def redraw(self, *, image: bool = False) -> None:
+        """Draw the curves, the text and the sliders again, and the image if it has changed."""
         canvas: Any = self.figure.canvas
-        if self._under_lines is None:
+        if self._background is None:
             canvas.draw_idle()
             return
-        if image or lines:
-            canvas.restore_region(self._under_lines)
-            if image:
-                self.figure.draw_artist(self.image)
-            self._draw_layers()
-        else:
-            canvas.restore_region(self._under_rest)
-            self._draw(self._changing)
+        canvas.restore_region(self._background)
+        if image:
+            self.figure.draw_artist(self.image)
+        self._draw_changing()
         canvas.blit(self.figure.bbox)
 
-    def _after_full_draw(self, event: Any) -> None:
-        if self.figure.canvas.is_saving():
-            self._under_lines = None
-        else:
-            self._draw_layers()
-
-    def _draw_layers(self) -> None:
+    def _draw_changing(self, event: Any = None) -> None:
         canvas: Any = self.figure.canvas
-        self._under_lines = canvas.copy_from_bbox(self.figure.bbox)
-        self._draw(self._curves)
-        self._under_rest = canvas.copy_from_bbox(self.figure.bbox)
-        self._draw(self._changing)
-
-    def _draw(self, artists: Iterable[Artist]) -> None:
-        for artist in artists:
+        self._background = None if canvas.is_saving() else canvas.copy_from_bbox(self.figure.bbox)
+        for artist in [] if canvas.is_saving() else self._changing:
             self.figure.draw_artist(artist)

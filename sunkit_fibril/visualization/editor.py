@@ -133,7 +133,7 @@ class TracingEditor:
         except (ValueError, OSError) as error:
             message, colour = str(error), "#c00000"
         catalog, shown = self._current.catalog, self._shown
-        if lines := lines or self._current is not before:
+        if lines or self._current is not before:
             view.found.set_data(self._curves(catalog["label"][shown & ~catalog["drawn"]]))
             view.drawn.set_data(self._curves(catalog["label"][shown & catalog["drawn"]]))
             doubts = self._current.points[doubtful_joins(self._current.points)]
@@ -143,7 +143,7 @@ class TracingEditor:
         view.selected.set_data(self._curves(self._selected))
         view.path.set_data(np.reshape(self._clicks, (-1, 2)).T)
         view.status.set(text=f"{np.count_nonzero(shown)} fibrils. {message}", color=colour)
-        view.redraw(lines=lines)
+        view.redraw()
 
     def _points(self, labels: Any) -> tuple[NDArray[np.float64], NDArray[np.integer]]:
         points = self._current.points

@@ -17,6 +17,7 @@ from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril._world.registration import Match, Motion, Plane, correlate, middle_of, offsets_of, refine
 from sunkit_fibril._world.repoint import grid_at, map_on, with_view_of
 from sunkit_fibril.analysis.alignment.features import features, is_magnetogram, resampled
+from sunkit_fibril.analysis.tracking.linking.views import centre_of
 
 # The pixels along each side of the Map in the search and in the final fit, and along the sky that is searched.
 _SEARCH_SIDE, _FIT_SIDE, _LARGEST_SKY = 90, 400, 640
@@ -74,7 +75,7 @@ def coalign(
     own, reach = unpack_map(smap).grid, positive_value(max_shift, u.arcsec, "max_shift")
     check_map(reference, "reference")
     grid = own if own.has_pointing else with_view_of(own, reference, "reference")
-    centre = _middle(grid)
+    centre = centre_of(grid)
     sides = np.hypot(*grid.pixel_matrix) * grid.shape[::-1]
     size, radius = float(np.sqrt(sides.prod())), float(np.hypot(*sides)) / 2
     if grid is not own:
@@ -171,16 +172,12 @@ def _search(
     return kinds, mirrored, Motion(motion.shift * pixel, motion.factor)
 
 
-def _middle(grid: SkyGrid) -> complex:
-    return complex(grid.to_sky((grid.shape[1] - 1) / 2, (grid.shape[0] - 1) / 2))
-
-
 def _corrected(
     smap: GenericMap, pair: _Pair, centre: complex, match: Match, mirrored: bool, pixel: float
 ) -> GenericMap:
     (stretch, roll), factor = pair.matrix(mirrored), match.motion.factor
     matrix = np.array([[factor.real, -factor.imag], [factor.imag, factor.real]]) @ stretch
-    shift = centre - _middle(pair.grid)
+    shift = centre - centre_of(pair.grid)
     values = {"DX": shift.real, "DY": shift.imag, "ROL": np.angle(factor / roll, deg=True), "SCL": abs(factor)}
     errors = {"DXY": pixel * match.errors[:2].max(), "ROL": np.degrees(match.errors[2]), "SCL": match.errors[3]}
     record = {f"COAL_{key}": float(value) for key, value in (values | {"COR": match.correlation}).items()}

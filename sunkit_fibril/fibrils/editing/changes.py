@@ -19,7 +19,7 @@ from sunkit_fibril.fibrils.catalog import POINT_COLUMNS, curves_of
 from sunkit_fibril.fibrils.curves.drawing import SHORTEST_FIBRIL
 from sunkit_fibril.fibrils.curves.joining import feet_without_overlap, headings, join_ends
 from sunkit_fibril.fibrils.editing.extraction import extract, in_pixels, offsets_of, working_pixel
-from sunkit_fibril.fibrils.editing.rebuild import ends_at_edge, on_grid, rebuild
+from sunkit_fibril.fibrils.editing.rebuild import ends_at_edge, rebuild
 from sunkit_fibril.fibrils.editing.snap import snap_to_ridge
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def submap(tracing: "FibrilTracing", names: tuple[str, ...], *corner: Any, **ext
         table[axis] = table[axis] - start * u.pix
     box = tuple(slice(start, start + size) for start, size in zip(origin[::-1], grid.shape, strict=True))
     maps = {name: with_data(getattr(cut, name), getattr(cut, name).data[box].copy(), grid.cards) for name in names}
-    return on_grid(replace(cut, **maps, catalog=catalog, points=points), grid)
+    return replace(cut, **maps, catalog=catalog, points=points)
 
 
 def join(tracing: "FibrilTracing", labels: Any, max_gap: u.Quantity | None) -> "FibrilTracing":

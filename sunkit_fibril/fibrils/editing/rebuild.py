@@ -49,13 +49,7 @@ def rebuild(tracing: "FibrilTracing", rows: NDArray[np.intp], added: Curves | No
     planes: tuple[Any, ...] = ((images.labels > 0).view(np.uint8), *images)
     maps = {name: with_data(getattr(tracing, name), plane) for name, plane in zip(LINE_MAPS, planes, strict=True)}
     maps["labels"].plot_settings["norm"] = Normalize(0, int(np.max(catalog["label"], initial=1)))
-    return on_grid(replace(tracing, **maps, catalog=catalog, points=points), grid)
-
-
-def on_grid(tracing: "FibrilTracing", grid: SkyGrid) -> "FibrilTracing":
-    """Tell a new tracing its grid, which it would otherwise work out again from a header."""
-    vars(tracing)["grid"] = grid
-    return tracing
+    return replace(tracing, **maps, catalog=catalog, points=points)
 
 
 def ends_at_edge(tracing: "FibrilTracing", curves: Curves) -> Any:

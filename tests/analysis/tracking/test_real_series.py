@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril import analysis
+from sunkit_fibril.analysis.tracking.sharpness import sharp_frames
 
 SCALE = 0.165 * u.arcsec / u.pix
 FRAMES = np.arange(42)
@@ -52,3 +53,21 @@ def test_lifetimes_with_every_fifth_frame_blurred(series, tracks):
     blurred = analysis.track_fibrils(frames, times=series[1])
     assert np.array_equal(blurred.frames["sharp"], FRAMES % 5 != 2)
     assert u.allclose(median(blurred), median(tracks), rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "spoil"),
+    [
+        (FRAMES[::5], lambda image: ndimage.gaussian_filter(image, 1.5)),
+        (FRAMES[15:25], lambda image: ndimage.gaussian_filter(image, 3)),
+        (FRAMES[1::2], lambda image: ndimage.gaussian_filter(image, 3)),
+        (FRAMES[3::4], lambda image: np.random.default_rng(0).normal(image, image.std() / 3)),
+    ],
+    ids=["slight blur", "a spell of blur", "every second frame", "noise"],
+)
+def test_poor_frames_are_set_aside(series, spoiled, spoil):
+    maps = [tracing.image for tracing in series[0]]
+    for index in spoiled:
+        maps[index] = sf.make_map(spoil(maps[index].data), scale=SCALE)
+    sharp = sharp_frames(maps, [series[0][0].grid] * len(maps), SCALE.value)
+    assert np.array_equal(FRAMES[~sharp], spoiled)
