@@ -3,6 +3,8 @@
 import logging
 import multiprocessing
 import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import astropy.units as u
@@ -155,7 +157,15 @@ def test_files_are_taken_in_order(write_scan, tmp_path):
     assert read.call_args_list == [mock.call(source) for source in plan]
 
 
-def test_other_processes_run_a_whole_job_and_pass_its_warnings_on(write_scan, tmp_path):
+def test_a_whole_job_and_its_warnings_can_pass_between_processes(write_scan, tmp_path, monkeypatch):
+    class Pool(ThreadPoolExecutor):
+        """Pickles each task and its outcome, as a pool of processes does."""
+
+        def submit(self, *call):
+            task, *arguments = pickle.loads(pickle.dumps(call))
+            return super().submit(lambda: pickle.loads(pickle.dumps(task(*arguments))))
+
+    monkeypatch.setattr("sunkit_fibril.batch.schedulers.ProcessPoolExecutor", lambda *_: Pool(1))
     sources = [write_scan(f"{number}.fits", seed=number) for number in range(2)]
     with pytest.warns(sf.SunkitFibrilWarning, match="air and vacuum") as caught:
         report = sf.fit_files(sources, tmp_path / "out", workers=2, rest_wavelength=6564.6 * u.AA)
