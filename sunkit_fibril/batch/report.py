@@ -17,7 +17,7 @@ from sunkit_fibril._utils.errors import OutputExistsError
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.atomic import atomic_write, check_writable
 from sunkit_fibril.io.result_table import ResultTable
-from sunkit_fibril.io.results import peek_result
+from sunkit_fibril.io.results import peek_catalog, peek_header
 from sunkit_fibril.quality.result import MEASURES, REASONS_KEY, USABLE_KEY
 
 # Each column, with its value in a row that lacks it.
@@ -107,7 +107,7 @@ def _frame_row(source: Path, status: str, cards: Mapping[str, Any], result: Path
     """Return the row of a frame from its ``result``, whose Maps are not read, or from the header it would have had."""
     row = _COLUMNS | {"file": source.name, "source": str(source), "status": status}
     if result:
-        cards, catalog = peek_result(result)
+        cards, catalog = peek_header(result), peek_catalog(result)
         row |= {"result": str(result), "fibrils": len(catalog), "total_length": catalog["length"].sum()}
         for name in {"length", "surface_length"}.intersection(catalog.colnames):
             if np.isfinite(catalog[name]).any():

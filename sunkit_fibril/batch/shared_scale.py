@@ -16,7 +16,7 @@ from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.fibrils.preprocess import FRAMES_FOR_SCALE
 from sunkit_fibril.fibrils.working_image import SCALE_TOLERANCE
-from sunkit_fibril.io.results import peek_result
+from sunkit_fibril.io.results import peek_header
 from sunkit_fibril.spectra.subsample import spread_indices
 
 #: Pairs of a pixel size and a ``min_width``, both in arcsec.
@@ -34,7 +34,7 @@ def share_scale(
     for index in spread_indices(len(done), min(len(done), FRAMES_FOR_SCALE)) if done else ():
         # A bad file is passed over here. Its faults are reported when its own turn comes.
         with suppress(Exception):
-            cards = peek_result(done[index])[0]
+            cards = peek_header(done[index])
             if cards["WIDTHSRC"] != "argument":
                 stored.append(
                     (SkyGrid.from_header(cards, (cards["NAXIS2"], cards["NAXIS1"])).pixel_size, cards["MINWIDTH"])

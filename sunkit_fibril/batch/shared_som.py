@@ -36,5 +36,5 @@ def train_shared_som(sources: Sequence[Path], read: Callable[[Path], Any], optio
     if not groups:
         message = f"None of the {len(sources)} inputs can train a SOM. The first is {sources[0]}: {describe(errors[0])}"
         raise ValueError(message) from errors[0]
-    # The largest group of scans that share their wavelengths.
-    return SpectralSOM(**options).fit(map(read, max((members for _, members in groups), key=len)))
+    largest_alike = max((members for _, members in groups), key=len)
+    return SpectralSOM(**options).fit(map(read, largest_alike))

@@ -99,13 +99,17 @@ def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> Sto
         return StoredResult(maps, tables, arrays, manifest["attributes"])
 
 
-def peek_result(path: Path) -> tuple[Cards, QTable]:
-    """Return the header of a result's mask, and its catalog, without reading any pixels or checksums."""
-    with open_fits(path) as hdus, FILTERS_LOCK:
-        manifest = _read_manifest(hdus)
+def peek_header(path: Path) -> Cards:
+    """Return the header of a result's mask, without reading any pixels or checksums."""
+    with open_fits(path) as hdus:
         # A file that holds no Maps keeps the header among its attributes.
-        cards = as_cards(hdus["mask"].header) if "mask" in hdus else manifest["attributes"]["mask"]
-        return cards, decode_table(hdus["catalog"], manifest["tables"]["catalog"])
+        return as_cards(hdus["mask"].header) if "mask" in hdus else _read_manifest(hdus)["attributes"]["mask"]
+
+
+def peek_catalog(path: Path) -> QTable:
+    """Return a result's catalog, without reading any pixels or checksums."""
+    with open_fits(path) as hdus, FILTERS_LOCK:
+        return decode_table(hdus["catalog"], _read_manifest(hdus)["tables"]["catalog"])
 
 
 def is_result(path: Path) -> bool:

@@ -26,7 +26,8 @@ Description = dict[str, Any]
 def encode_table(table: Table, extension: str) -> tuple[fits.BinTableHDU, Description]:
     """Return the extension and its description. A position becomes two columns, ``NAME_Tx`` and ``NAME_Ty``."""
     fields: dict[str, Any] = {}
-    columns, cards = [], {}
+    cards: dict[str, Any] = {}
+    columns = []
     for name, column in table.columns.items():
         entry = {"name": name, "description": column.info.description, "format": column.info.format}
         if isinstance(column, SkyCoord):

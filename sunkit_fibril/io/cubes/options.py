@@ -24,7 +24,7 @@ class CubeOptions(NamedTuple):
         """Return what to take along the axis "scan" or "stokes". Unless it is chosen or of length 1, it is kept."""
         if (index := getattr(self, name)) is None:
             return 0 if length == 1 else slice(None)
-        if not (isinstance(index, Integral) and -length <= index < length):
+        if not (isinstance(index, Integral) and -length <= int(index) < length):
             raise ValueError(f"{name} is {index!r}, but the cube has {length}. Give 0 to {length - 1}.")
         return int(index) % length
 
