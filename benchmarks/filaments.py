@@ -4,12 +4,13 @@ import json
 import warnings
 from collections import Counter
 from datetime import datetime
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import astropy.units as u
 import numpy as np
 import sunpy.map
+from astropy.table import QTable
 from scipy import ndimage
 from scipy.spatial import KDTree
 from skimage.draw import polygon
@@ -47,7 +48,7 @@ def covered_share(spine: list, spines: Curves, height: int) -> float:
 
 
 def against_people() -> list[Table]:
-    scores, hands = {threshold: Counter() for threshold in (0.5, DEFAULT, 0.8, 0.9)}, Counter()
+    scores, hands = {threshold: Counter() for threshold in (0.5, 0.6, DEFAULT, 0.8)}, Counter()
     for number, path in enumerate(sorted(real_data().glob("magfilo/*.json"))):
         smap = disk(next(real_data().glob(f"gong*/{path.stem}.jpeg")))
         found = sf.find_filaments(smap, threshold=0.5)
@@ -110,13 +111,28 @@ def large(filaments: sf.Filaments) -> np.ndarray:
     return catalog["label"][(catalog["length"] > 60 * u.Mm) & (abs(catalog["longitude"]) < 45 * u.deg)]
 
 
-def follow(first: sf.Filaments, second: sf.Filaments) -> tuple[list[bool], list[float]]:
-    """Return whether each large filament is linked, and the change of area of each track that has one."""
+def follow(first: sf.Filaments, second: sf.Filaments) -> dict[str, list]:
+    """Return whether each large filament is linked, and how the areas and lengths of their tracks change."""
     sightings = sf.analysis.track_filaments([first, second]).sightings
-    earlier, later = (sightings[sightings["frame"] == frame] for frame in (0, 1))
+    listed = sightings[sightings["label"] > 0]
+    earlier, later = (listed[listed["frame"] == frame] for frame in (0, 1))
     tracks = earlier["track"][np.isin(earlier["label"], large(first))]
-    areas = [[each["area"][each["track"] == track].sum().value for each in (earlier, later)] for track in set(tracks)]
-    return list(np.isin(tracks, later["track"])), [abs(new / old - 1) for old, new in areas if new]
+    changes, covered = [], []
+    for track in set(tracks) & set(later["track"]):
+        old, new = (
+            found.catalog[seen["label"][seen["track"] == track] - 1]
+            for found, seen in ((first, earlier), (second, later))
+        )
+        changes.append(abs(new["area"].sum() / old["area"].sum() - 1))
+        covered.append(
+            abs(new["length"][0] - old["length"][0]) < np.hypot(new["length_error"][0], old["length_error"][0])
+        )
+    return {
+        "seen": list(np.isin(tracks, sightings["track"][sightings["frame"] == 1])),
+        "listed": list(np.isin(tracks, later["track"])),
+        "change": changes,
+        "covered": covered,
+    }
 
 
 def painted_out(maps: list, found: list, start: int) -> str:
@@ -143,26 +159,38 @@ def over_days() -> Table:
     maps = [disk(path) for path in sorted(real_data().glob("bbso_2015/*_fl_*"))]
     found = list(map(sf.find_filaments, maps))
     strangers = (sf.find_filaments(with_data(smap, smap.data[::-1])) for smap in maps[1:])
-    linked, changes = zip(*(follow(*pair) for pair in pairwise(found)), strict=True)
-    wrong = np.concatenate([follow(*pair)[0] for pair in zip(found, strangers, strict=False)])
-    one_day = [second.date - first.date < 6 * u.h for first, second in pairwise(maps)]
+    right = [follow(*pair) for pair in pairwise(found)]
+    wrong = [follow(*pair) for pair in zip(found, strangers, strict=False)]
+    one_day = list(compress(right, (second.date - first.date < 6 * u.h for first, second in pairwise(maps))))
+
+    def pooled(pairs: list[dict[str, list]], name: str) -> list:
+        return [value for pair in pairs for value in pair[name]]
+
+    def linked(pairs: list[dict[str, list]]) -> str:
+        return "; ".join(f"{np.mean(pooled(pairs, name)):.2f}" for name in ("seen", "listed"))
+
     tracks = sf.analysis.track_filaments(found)
     return Table(
         "Filaments from day to day",
         ["measure", "value"],
         [
-            ["Large filaments linked to the next frame", f"{np.concatenate(linked).mean():.2f} of {len(wrong)}"],
-            ["The same, with that frame upside down", f"{wrong.mean():.2f}"],
-            [
-                "Median change of their area within a day",
-                f"{np.median(np.concatenate([each for each, same in zip(changes, one_day, strict=True) if same])):.0%}",
-            ],
+            ["Large filaments", len(pooled(right, "seen"))],
+            ["Seen in the next frame, if only faintly; listed there", linked(right)],
+            ["The same, with that frame upside down", linked(wrong)],
+            ["Median change of their area within a day", f"{np.median(pooled(one_day, 'change')):.0%}"],
+            ["Changes of length in a day that are within the errors", f"{np.mean(pooled(one_day, 'covered')):.0%}"],
             ["Tracks; events", f"{len(tracks)}; {len(tracks.events)}"],
             ["New events, with a filament painted out", painted_out(maps, found, 6)],
         ],
-        "Nine BBSO disks of 2015 August 1 to 5, on which the confidence was also calibrated. Large filaments are over "
+        "Nine BBSO disks of 2015 August 1 to 5, on which the confidence, the error of the length and the linking "
+        "were also calibrated. Four were backgrounds in training. Large filaments are over "
         "60 Mm long, and within 45 degrees of the central meridian.",
     )
+
+
+def longest(catalog: QTable) -> str:
+    rows = catalog[np.argsort(-catalog["length"])[:1]]
+    return "".join(f"{row['length'].value:.0f} +/- {row['length_error'].value:.0f}" for row in rows) or "none"
 
 
 def other_inputs() -> Table:
@@ -182,11 +210,8 @@ def other_inputs() -> Table:
     catalogs = {name: sf.find_filaments(each, keep_spoiled=True).catalog for name, each in variants.items()}
     return Table(
         "Filaments at other scales, and where there are none",
-        ["input", "filaments", "total area, square Mm", "greatest length, Mm"],
-        [
-            [name, len(each), each["area"].value.sum(), each["length"].value.max(initial=0)]
-            for name, each in catalogs.items()
-        ],
+        ["input", "filaments", "total area, square Mm", "greatest length and its error, Mm"],
+        [[name, len(each), each["area"].value.sum(), longest(each)] for name, each in catalogs.items()],
         "The first five rows are one BBSO disk.",
     )
 

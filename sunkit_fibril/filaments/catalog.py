@@ -30,14 +30,19 @@ def make_catalog(
         return np.bincount(owners, values, count) / sizes
 
     (west_x, north_x), (west_y, north_y) = surface_steps(grid, x, y, 1, 0), surface_steps(grid, x, y, 0, 1)
+    # The steps on the surface from each filament's centre to its pixels, as west + i north.
+    offsets = sum(
+        (mean(west) + 1j * mean(north))[owners] * (axis - mean(axis)[owners])
+        for west, north, axis in ((west_x, north_x, x), (west_y, north_y, y))
+    )
     position = grid.pixel_to_world(mean(x), mean(y))
-    latitude = longitude = carrington = orientation = np.full(count, np.nan) * u.deg
+    latitude = longitude = carrington = np.full(count, np.nan) * u.deg
     length = np.full(count, np.nan) * u.Mm
     if grid.has_pointing and count:
         place = position.transform_to(HeliographicStonyhurst)
         latitude, longitude = u.Quantity(place.lat), u.Quantity(place.lon)
         carrington = u.Quantity(position.transform_to(HeliographicCarrington).lon)
-        length, orientation = spines.catalog["surface_length"], spines.catalog["surface_orientation"]
+        length = spines.catalog["surface_length"]
     probability = np.maximum(dextral, 1 - dextral)
     return QTable(
         {
@@ -48,7 +53,8 @@ def make_catalog(
             "carrington_longitude": carrington,
             "area": sizes * mean(np.abs(west_x * north_y - west_y * north_x)) * u.Mm**2,
             "length": length,
-            "tilt": 90 * u.deg - (90 * u.deg - orientation) % (180 * u.deg),
+            "length_error": length * spines.catalog["length_error"] / spines.catalog["length"],
+            "tilt": np.degrees(np.arctan2(mean(np.imag(offsets**2)), mean(np.real(offsets**2)))) / 2 * u.deg,
             "sky_area": sizes * (grid.pixel_size * u.arcsec) ** 2,
             "contrast": -mean(contrast.flat[pixels]) * u.one,
             "confidence": spines.catalog["confidence"],

@@ -19,6 +19,7 @@ from sunkit_fibril.fibrils.curves.drawing import draw_curves
 from sunkit_fibril.fibrils.detect import Detection
 from sunkit_fibril.fibrils.preprocess import Prepared
 from sunkit_fibril.filaments.catalog import make_catalog
+from sunkit_fibril.filaments.flatten import WORKING_PIXEL
 from sunkit_fibril.filaments.prepare import prepare_disk
 from sunkit_fibril.filaments.result import Filaments
 from sunkit_fibril.filaments.segment import OUTLINE
@@ -26,8 +27,11 @@ from sunkit_fibril.filaments.segment import OUTLINE
 if TYPE_CHECKING:
     from sunkit_fibril.filaments.candidates import Candidates
 
+# In arcsec: the scatter, between frames of one day, of the length of a filament that has no doubtful joins.
+_ENDS_ERROR = 30
 
-def find_filaments(smap: GenericMap, *, threshold: float = 0.7, keep_spoiled: bool = False) -> Filaments:
+
+def find_filaments(smap: GenericMap, *, threshold: float = 0.68, keep_spoiled: bool = False) -> Filaments:
     """
     Find the filaments on the disk, with their outlines, spines and chirality.
 
@@ -37,7 +41,7 @@ def find_filaments(smap: GenericMap, *, threshold: float = 0.7, keep_spoiled: bo
         An H-alpha image of the whole disk or of a part, with or without limb darkening, on pixels of up to 6 arcsec.
         It must not be a mirror image of the sky, unless its header says so, or every chirality is reversed.
     threshold : float, optional
-        The ``confidence`` that a filament must reach. At the default, half of them last to the next day.
+        The ``confidence`` that a filament must reach. At the default, it is as likely as not to last a day.
     keep_spoiled : bool, optional
         Search a whole disk as it is, whatever `check_disk` finds. By default its obscured parts are left out, and it is
         refused if its limb is not round or is over 2% of its radius from where the header says.
@@ -64,11 +68,12 @@ def find_filaments(smap: GenericMap, *, threshold: float = 0.7, keep_spoiled: bo
     from sunkit_fibril.filaments.network import read_model
 
     model = read_model()
-    candidates = find_candidates(model, prepared, flat)
+    candidates = find_candidates(model.network, prepared, flat)
     spines = candidates.spines
     spines = spines.with_properties(
         confidence=expit(spines.properties["evidence"] @ model.confidence),
         dextral=expit(model.chirality * spines.properties["bearing"]),
+        length_error=np.hypot(WORKING_PIXEL * spines.properties["doubtful_length"], _ENDS_ERROR),
     )
     provenance: dict[str, Any] = {"METHOD": "filaments", "POLARITY": "dark", "THRESHLD": float(threshold)}
     if prepared.quality is not None:

@@ -60,9 +60,8 @@ def prepare_disk(smap: GenericMap, *, keep_spoiled: bool = False) -> tuple[Prepa
             "usual, but their contrasts are on a nominal scale."
         )
     working = WorkingImage(flat.contrast, 0.0, flat.valid, seen, np.divide(grid.shape, flat.valid.shape)[::-1])
-    return Prepared(
-        image, working, False, 2 * max(WORKING_PIXEL, grid.pixel_size), seen, flat.valid, disk, quality
-    ), flat
+    min_width = 2 * max(WORKING_PIXEL, grid.pixel_size)
+    return Prepared(image, working, False, min_width, seen, flat.valid, disk, quality), flat
 
 
 def _check_header(image: Image) -> None:
@@ -92,10 +91,12 @@ def _padding(data: NDArray[np.floating], seen: NDArray[np.bool_]) -> NDArray[np.
 def _flatten(image: Image, seen: NDArray[np.bool_], radius: NDArray[np.float32]) -> FlatDisk:
     sizes = np.hypot(*image.grid.pixel_matrix)[::-1] * image.grid.shape
     shape = tuple(round(size / WORKING_PIXEL) for size in sizes.tolist())
-    share = resize(seen.astype(np.float32), shape, linear=True)
+    # Linear interpolation would blur coarse pixels further, and so widen thin filaments.
+    linear = image.grid.pixel_size < WORKING_PIXEL
+    share = resize(seen.astype(np.float32), shape, linear=linear)
     if not (share > 0.7).any():
         raise ValueError("smap shows nothing of the solar disk: it is blank or, by its header, lies off the limb.")
-    light = resize(np.where(seen, image.data, 0).astype(np.float32), shape, linear=True) / np.maximum(share, 0.5)
+    light = resize(np.where(seen, image.data, 0).astype(np.float32), shape, linear=linear) / np.maximum(share, 0.5)
     return flatten(light.astype(np.float32, copy=False), share > 0.7, resize(radius, shape, linear=True))
 
 

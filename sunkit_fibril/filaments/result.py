@@ -128,11 +128,8 @@ class Filaments(Result):
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file from `write`."""
         stored = read_result(path, kind=_KIND, version=_VERSION)
-        labels, contrast, catalog = (
-            stored.maps.pop("areas"),
-            stored.maps.pop("contrast"),
-            stored.tables.pop("filaments"),
-        )
+        labels, contrast = stored.maps.pop("areas"), stored.maps.pop("contrast")
+        catalog = stored.tables.pop("filaments")
         return cls(labels, contrast, restore_tracing(stored), catalog)
 
 

@@ -49,6 +49,7 @@ def plot_filament_tracks(tracks: "FilamentTracks", figure: Figure | None, axes: 
     days = (tracks.frames["time"] - start).jd
     for track in tracks.catalog["track"]:
         history, events = tracks.history(track), tracks.events[tracks.events["track"] == track]
+        history = history[history["label"] > 0]
         frames, pieces = np.unique(history["frame"], return_inverse=True)
         order = np.argsort(days[frames])
         frames, areas = frames[order], np.bincount(pieces, history["area"].value)[order]

@@ -48,10 +48,14 @@ def test_cloud_widens_the_interval_of_an_appearance():
     )
 
 
-@pytest.mark.parametrize("fault", ["cloud", "blur"])
-def test_a_filament_that_is_lost_in_a_bad_frame_keeps_its_track(fault):
+@pytest.mark.parametrize(("fault", "frames"), [("cloud", [2, 3]), ("blur", [3, 3])])
+def test_a_filament_that_is_not_listed_in_a_bad_frame_keeps_its_track(fault, frames):
     tracks = track_filaments([frame(0), frame(1, fault=fault)[:0], frame(2)])
-    assert (tracks.catalog["frames"].tolist(), len(tracks.events)) == ([2, 2], 0)
+    assert (sorted(tracks.catalog["frames"]), len(tracks.events)) == (frames, 0)
+    faint = tracks.sightings[tracks.sightings["frame"] == 1]
+    assert set(faint["label"]) == {-1}
+    assert np.isnan(faint["area"]).all()
+    assert np.isfinite(tracks.catalog["area"]).all()
 
 
 def test_a_filament_that_passes_the_limb_has_not_disappeared():
@@ -70,7 +74,8 @@ def test_the_pieces_of_a_split_filament_keep_its_track():
     labels[(labels == 1) & (along.real > 0)] = 2
     split = replace(later, labels=sunpy.map.Map(labels, later.labels.meta))
     tracks = track_filaments([frame(0), split, frame(2)])
-    assert tracks.history(tracks.catalog["track"][tracks.catalog["frames"] == 3][0])["frame"].tolist() == [0, 1, 1, 2]
+    listed = tracks.sightings[tracks.sightings["label"] > 0]
+    assert tracks.history(listed["track"][listed["frame"] == 1][0])["frame"].tolist() == [0, 1, 1, 2]
     assert (len(tracks), len(tracks.events)) == (2, 0)
 
 

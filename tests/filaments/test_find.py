@@ -36,6 +36,11 @@ def found(image):
     return sf.find_filaments(image)
 
 
+def linked(bars):
+    marked = np.sum(bars, axis=0, dtype=np.float32)
+    return link_fragments(*find_fragments(marked, marked), marked)
+
+
 def north_first(filaments):
     return filaments.catalog[np.argsort(-filaments.catalog["position"].Ty)]
 
@@ -55,7 +60,7 @@ def test_outlines_places_and_hands_are_the_true_ones_and_the_sunspot_is_left_out
         points = (place.lon.deg - place.lon.deg.mean()) * np.cos(place.lat.rad) + 1j * (
             place.lat.deg - place.lat.deg.mean()
         )
-        assert row["tilt"].value == pytest.approx(np.angle(np.sum(points**2), deg=True) / 2, abs=10)
+        assert abs(np.angle(np.sum(points**2) / np.exp(2j * row["tilt"].to_value(u.rad)), deg=True)) / 2 < 10
 
 
 def test_a_mirror_image_has_the_other_hand_unless_its_header_says_so(image, found):
@@ -104,9 +109,9 @@ def test_an_image_without_filaments_gives_an_empty_result(image, grain, tmp_path
 
 def test_a_disk_may_be_a_little_off_centre_but_not_far():
     with pytest.warns(sf.SunkitFibrilWarning, match="from where the header puts it"):
-        assert len(sf.find_filaments(sf.data.simulate_disk(size=512, shift=(3, 0)))) == 1
+        assert len(sf.find_filaments(sf.data.simulate_disk(size=400, shift=(2.5, 0)))) == 1
     with pytest.raises(ValueError, match="spoiled"):
-        sf.find_filaments(sf.data.simulate_disk(size=512, shift=(10, 0)))
+        sf.find_filaments(sf.data.simulate_disk(size=400, shift=(8, 0)))
 
 
 def test_the_shade_along_an_edge_is_no_filament(image):
@@ -136,12 +141,26 @@ def test_fragments_in_line_share_a_label_and_those_side_by_side_do_not(seed):
         7j * np.random.default_rng(seed).random()
     )
     bars = [
-        (np.abs((places - middle).real) < 20) & (np.abs((places - middle).imag) < 2.5) for middle in (-30, 30, 30 + 16j)
+        (np.abs((places - middle).real) < 20) & (np.abs((places - middle).imag) < 2.5) for middle in (-25, 25, 25 + 16j)
     ]
-    labels, spines = link_fragments(*find_fragments(*[np.sum(bars, axis=0, dtype=np.float32)] * 2), np.ones(3))
+    labels, spines = linked(bars)
     first, second, beside = (set(labels[bar]) for bar in bars)
     assert first == second != beside
-    assert sorted(spines.lengths) == pytest.approx([40, 100], rel=0.12)
+    assert sorted(spines.lengths) == pytest.approx([40, 90], rel=0.12)
+
+
+@pytest.mark.parametrize(("gap", "count", "doubtful"), [(4, 1, False), (8, 1, True), (11, 2, True), (30, 2, False)])
+def test_a_length_is_doubtful_if_a_gap_is_near_the_longest_that_is_joined(gap, count, doubtful):
+    y, x = np.indices((20, 160))
+    _, spines = linked([(abs(y - 10) < 3) & (x > start) & (x < start + 50) for start in (5, 55 + gap)])
+    assert len(spines) == count
+    assert (spines.properties["doubtful_length"] > 45).tolist() == [doubtful] * count
+
+
+def test_ends_that_run_past_each_other_are_joined():
+    y, x = np.indices((30, 120))
+    _, spines = linked([(abs(y - row) < 2) & (abs(x - middle) < 28) for row, middle in ((12, 35), (18, 83))])
+    assert spines.lengths == pytest.approx([104], rel=0.1)
 
 
 def test_selecting_and_storing_keep_the_parts_together(found, tmp_path):

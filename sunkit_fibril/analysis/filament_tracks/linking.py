@@ -19,16 +19,18 @@ from sunkit_fibril._world.rotation import SYNODIC_RATE, change_of_view
 from sunkit_fibril.fibrils.working_image import rescale
 from sunkit_fibril.filaments import drift
 from sunkit_fibril.filaments.result import Filaments
+from sunkit_fibril.filaments.segment import OUTLINE
 
 # In arcsec: the spacing of a filament's points, and the smoothing of the image in which it is looked for.
 _SPACING, _SMOOTHING = 4.0, 4.0
 # Two sightings are linked if this share of one lies on the other, or if the smaller share of each does.
 _CONTAINED, _SHARED = 0.6, 0.3
+# A filament is seen faintly if this share of it lies on marks that were too doubtful to be listed. After more degrees
+# of rotation than these, the tolerance would take in such marks by chance.
+_FAINT, _SOON = 0.4, 20
 # A filament is absent if less than this share of its darkness is left, in a place that lies within 65 degrees of disk
 # centre and of which this share is in view.
 _FADED, _CLEAR_VIEW, _IN_VIEW = 0.4, math.sin(math.radians(65)), 0.9
-
-
 #: The columns of the catalog that the sightings keep.
 COLUMNS = (
     *("label", "latitude", "longitude", "carrington_longitude", "area", "length", "tilt", "contrast"),
@@ -44,6 +46,8 @@ class FilamentFrame(NamedTuple):
     catalog: QTable
     #: Points all over each filament, in the order of the catalog.
     points: list[Positions]
+    #: Points all over what the network marked, but is not in the catalog.
+    unlisted: Positions
     #: The smoothed darkness, in units of its own scatter, on pixels of ``binning``. Blur weakens a filament less than
     #: it does the mottles that make the scatter, so a blurred filament stays dark on this scale.
     darkness: NDArray[np.floating]
@@ -54,26 +58,20 @@ class FilamentFrame(NamedTuple):
         """Reduce a result."""
         grid, labels = filaments.spines.grid, filaments.labels.data
         binning = max(round(_SPACING / grid.pixel_size), 1)
-        rows, columns = np.nonzero(labels)
+        rows, columns = np.nonzero((labels > 0) | (filaments.probability.data > OUTLINE))
         places, owners = grid.to_sky(columns, rows), labels[rows, columns]
         # One pixel stands for each square of the binned image, so that no filament is too thin to have any.
         squares = rows // binning * labels.shape[1] + columns // binning
-        points = [
+        *points, unlisted = [
             places[owners == label][np.unique(squares[owners == label], return_index=True)[1]]
-            for label in filaments.catalog["label"]
+            for label in [*filaments.catalog["label"], 0]
         ]
         contrast = bin_image(filaments.contrast.data, binning)
         seen = np.isfinite(contrast)
         smooth = ndimage.gaussian_filter(np.nan_to_num(contrast), _SMOOTHING / (binning * grid.pixel_size))
         scatter = 1.48 * np.median(np.abs(smooth[seen])) or 1.0
-        return cls(
-            grid,
-            Time(grid.date),
-            filaments.catalog[COLUMNS],
-            points,
-            np.where(seen, -smooth / scatter, np.nan),
-            binning,
-        )
+        darkness = np.where(seen, -smooth / scatter, np.nan)
+        return cls(grid, Time(grid.date), filaments.catalog[COLUMNS], points, unlisted, darkness, binning)
 
     def darkness_at(self, places: Positions) -> NDArray[np.float64]:
         """Return the darkness at places on the sky, with NaN where they are not in view."""
@@ -81,17 +79,12 @@ class FilamentFrame(NamedTuple):
         return sample_at(self.darkness, rescale(np.asarray(x + 1j * y), self.binning, self.binning))
 
 
-class Finding(NamedTuple):
-    """What became of the filament in one ``row`` of a frame's catalog, in the first ``other`` frame that tells."""
+def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -> Iterator[tuple[str, int, int, int]]:
+    """
+    Look for each filament of frame ``start`` in the ``others``, in turn, until it is found or is clearly absent.
 
-    row: int
-    other: int
-    #: The rows of the other frame's catalog that it is linked to. There are none if it is absent from that frame.
-    partners: NDArray[np.intp]
-
-
-def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -> Iterator[Finding]:
-    """Look for each filament of frame ``start`` in the ``others``, in turn, until it is found or is clearly absent."""
+    Yield "linked", "faint" or "absent", its row in the catalog, the other frame, and the row of its partner there.
+    """
     frame = frames[start]
     pending = list(range(len(frame.points)))
     for index in others:
@@ -106,11 +99,12 @@ def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -
             if not _faces(frame.catalog[row], (other.time - frame.time).sec * u.s, other.grid):
                 continue
             partners = _partners(places, other, tolerance)
-            if len(partners) or _is_absent(
-                places, float(np.nanmean(frame.darkness_at(frame.points[row]))), other, tolerance
-            ):
+            darkness = float(np.nanmean(frame.darkness_at(frame.points[row])))
+            if partners or _is_absent(places, darkness, other, tolerance):
                 pending.remove(row)
-                yield Finding(row, index, partners)
+                yield from [("linked", row, index, each) for each in partners] or [("absent", row, index, 0)]
+            elif turned < _SOON and _share_near(places, other.unlisted, tolerance) > _FAINT:
+                yield "faint", row, index, 0
 
 
 def _faces(filament: Row, later: u.Quantity, grid: SkyGrid) -> bool:
@@ -119,16 +113,14 @@ def _faces(filament: Row, later: u.Quantity, grid: SkyGrid) -> bool:
     return bool(angular_separation(longitude, filament["latitude"], observer.lon, observer.lat) < 85 * u.deg)
 
 
-def _partners(places: Positions, other: FilamentFrame, tolerance: float) -> NDArray[np.intp]:
-    found = []
+def _partners(places: Positions, other: FilamentFrame, tolerance: float) -> list[int]:
+    found, reach = [], tolerance + np.abs(places - places.mean()).max()
     for row, points in enumerate(other.points):
-        if abs(points.mean() - places.mean()) < tolerance + sum(
-            np.abs(each - each.mean()).max() for each in (points, places)
-        ):
+        if np.abs(points - places.mean()).min() < reach:
             shares = _share_near(places, points, tolerance), _share_near(points, places, tolerance)
             if max(shares) > _CONTAINED or min(shares) > _SHARED:
                 found.append(row)
-    return np.array(found, np.intp)
+    return found
 
 
 def _share_near(points: Positions, targets: Positions, tolerance: float) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from sunkit_fibril._utils.validation import positive_value
-from sunkit_fibril.analysis.filament_tracks.linking import FilamentFrame, follow
+from sunkit_fibril.analysis.filament_tracks.linking import COLUMNS, FilamentFrame, follow
 from sunkit_fibril.analysis.filament_tracks.result import FilamentTracks
 from sunkit_fibril.filaments.result import Filaments
 
@@ -57,13 +57,20 @@ def track_filaments(
     numbers, frames = np.array([number for number, _ in given]), [frame for _, frame in given]
     times, counts = Time([frame.time for frame in frames]), [len(frame.catalog) for frame in frames]
     owners = np.repeat(np.arange(len(frames)), counts)
-    links, absences = _search(frames, times.jd, gap)
+    links, faint, absences = _search(frames, times.jd, gap)
     graph = sparse.coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(owners),) * 2)
     sightings = vstack([frame.catalog for frame in frames])
     tracks = sparse.csgraph.connected_components(graph, directed=False)[1] + 1
     sightings.add_columns([tracks, numbers[owners], times[owners]], [0, 0, 0], ["track", "frame", "time"])
     table = QTable({"time": times, "site": [frame.grid.site for frame in frames], "filaments": counts})
     events = _events(sightings, absences, times)
+    rows, others = faint[np.unique(np.c_[tracks[faint[:, 0]], faint[:, 1]], axis=0, return_index=True)[1]].T
+    new = ~np.isin(tracks[rows] * len(frames) + others, tracks * len(frames) + owners)
+    unlisted = sightings[rows[new]]
+    unlisted["frame"], unlisted["time"] = numbers[others[new]], times[others[new]]
+    for name in COLUMNS:
+        unlisted[name][:] = {"label": -1, "chirality": "unknown"}.get(name, np.nan)
+    sightings = vstack([sightings, unlisted])[np.argsort(np.append(owners, others[new]), kind="stable")]
     return FilamentTracks(_catalog(sightings), sightings, events, table[np.argsort(numbers)])
 
 
@@ -79,15 +86,15 @@ def _as_frame(result: Filaments | str | os.PathLike[str]) -> FilamentFrame:
 
 
 def _search(frames: Sequence[FilamentFrame], days: NDArray[np.float64], gap: float) -> tuple[NDArray[np.intp], ...]:
-    """Return rows of two sightings that are linked, and rows of a sighting and a frame from which it is absent."""
-    first, links, absences = np.cumsum([0, *(len(frame.catalog) for frame in frames)]), [], []
+    """Return rows of two linked sightings; then of a sighting and a frame in which it is faint; and is absent."""
+    first = np.cumsum([0, *(len(frame.catalog) for frame in frames)])
+    found: dict[str, list[tuple[int, int]]] = {"linked": [], "faint": [], "absent": []}
     for index in range(len(frames)):
         near = np.flatnonzero(np.abs(days - days[index]) <= gap)
         for others in (near[near > index], near[near < index][::-1]):
-            for row, other, partners in follow(frames, index, others.tolist()):
-                links += [(first[index] + row, first[other] + partner) for partner in partners]
-                absences += [] if len(partners) else [(first[index] + row, other)]
-    return tuple(np.array(pairs, np.intp).reshape(-1, 2) for pairs in (links, absences))
+            for kind, row, other, partner in follow(frames, index, others.tolist()):
+                found[kind].append((first[index] + row, first[other] + partner if kind == "linked" else other))
+    return tuple(np.array(pairs, np.intp).reshape(-1, 2) for pairs in found.values())
 
 
 def _events(sightings: QTable, absences: NDArray[np.intp], times: Time) -> QTable:
@@ -113,17 +120,18 @@ def _catalog(sightings: QTable) -> QTable:
     values = np.empty((len(tracks), 6))
     for row, track in zip(values, tracks, strict=True):
         history = sightings[sightings["track"] == track]
-        frames, pieces = np.unique(history["frame"], return_inverse=True)
+        count, history = len(set(history["frame"])), history[history["label"] > 0]
+        pieces = np.unique(history["frame"], return_inverse=True)[1]
         area, length = (np.median(np.bincount(pieces, history[name].value)) for name in ("area", "length"))
         weights = history["area"].value
         longitude = np.angle(weights @ np.exp(1j * history["carrington_longitude"].to_value(u.rad)), deg=True) % 360
         votes = np.sum(history["chirality"] == "dextral") - np.sum(history["chirality"] == "sinistral")
-        row[:] = len(frames), np.average(history["latitude"].value, weights=weights), longitude, area, length, votes
-    count, latitudes, longitudes, areas, lengths, hands = values.T
+        row[:] = count, np.average(history["latitude"].value, weights=weights), longitude, area, length, votes
+    counts, latitudes, longitudes, areas, lengths, hands = values.T
     return QTable(
         {
             **{"track": tracks, "first_seen": sightings["time"][first], "last_seen": sightings["time"][last]},
-            **{"frames": count.astype(int), "latitude": latitudes * u.deg, "carrington_longitude": longitudes * u.deg},
+            **{"frames": counts.astype(int), "latitude": latitudes * u.deg, "carrington_longitude": longitudes * u.deg},
             **{"area": areas * u.Mm**2, "length": lengths * u.Mm},
             "chirality": np.array(["unknown", "dextral", "sinistral"])[np.sign(hands).astype(int)],
         }

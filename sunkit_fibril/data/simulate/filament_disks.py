@@ -91,33 +91,23 @@ def simulate_filaments(
         return image
 
     noise = np.random.default_rng([seed, 0, round(days * 86400) % 2**32])
-    surface, labels, hands = (
-        1 + 0.03 * mottling(grid.shape, noise, max(2 / grid.pixel_size, 0.5)),
-        np.zeros(grid.shape, np.int32),
-        [],
-    )
+    surface = 1 + 0.03 * mottling(grid.shape, noise, max(2 / grid.pixel_size, 0.5))
+    labels, hands = np.zeros(grid.shape, np.int32), []
     for label, place in enumerate(_FILAMENT_PLACES[:count], 1):
         own, hand = np.random.default_rng([seed, 1, label]), 1 if label % 4 < 2 else -1
         shape = draw_filament(own, 1.0, own.uniform(120, 280), hand, broken=False)
-        surface += (0.65 - surface) * -np.expm1(-1.5 * on_disk(shape.depth, place)) + 0.05 * on_disk(
-            shape.fibrils, place
-        )
+        darkness, fibrils = -np.expm1(-1.5 * on_disk(shape.depth, place)), on_disk(shape.fibrils, place)
+        surface += (0.65 - surface) * darkness + 0.05 * fibrils
         labels[on_disk(shape.area * 1.0, place) > 0.5] = label
         hands.append("dextral" if hand > 0 else "sinistral")
     for number, place in enumerate(_SUNSPOT_PLACES[:sunspots]):
         own = np.random.default_rng([seed, 2, number])
         surface *= 1 - 0.5 * on_disk(draw_sunspot(own, 1.0, own.uniform(6, 12)), place)
     image = 0.03 + np.clip((1 - np.hypot(x, y)) * cards["RADIUS"] + 0.5, 0, 1) * (surface * (0.55 + 0.45 * mu) - 0.03)
-    image = 3200 * (ndimage.gaussian_filter(image, 0.9 / grid.pixel_size) + noise.normal(0, 0.002, grid.shape))
+    image = ndimage.gaussian_filter(image, 0.9 / grid.pixel_size) + noise.normal(0, 0.002, grid.shape)
+    image = (3200 * image).astype(np.float32)
     return FilamentScene(
-        grid.to_map(
-            image.astype(np.float32),
-            name="Simulated intensity",
-            unit=None,
-            cmap="gray",
-            kind=MapKind.IMAGE,
-            provenance={},
-        ),
+        grid.to_map(image, name="Simulated intensity", unit=None, cmap="gray", kind=MapKind.IMAGE, provenance={}),
         grid.to_map(labels, name="True filaments", unit=u.one, cmap="nipy_spectral", provenance={}),
         tuple(hands),
     )

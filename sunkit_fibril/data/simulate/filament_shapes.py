@@ -43,7 +43,7 @@ def draw_filament(rng: np.random.Generator, pixel: float, length: float, hand: i
 
     # From the thin, smooth filaments of active regions to the broad, ragged ones of the quiet Sun.
     ragged = rng.uniform() ** 1.3
-    heading = rng.uniform(0, 2 * np.pi) + rng.uniform(0.1, 0.6) * wander(35) + 0.3 * ragged * wander(6)
+    heading = rng.uniform(0, 2 * np.pi) + rng.uniform(0.1, 0.75) * wander(35) + 0.3 * ragged * wander(6)
     spine = np.cumsum(0.5 * np.exp(1j * heading))
     strength = np.exp(rng.uniform(0.15, 0.75 if broken else 0.3) * wander(rng.uniform(5, 22)))
     if broken and length > 50 and rng.uniform() < 0.4:
@@ -55,7 +55,7 @@ def draw_filament(rng: np.random.Generator, pixel: float, length: float, hand: i
         middle = rng.uniform(10 + gap / 2, length - 10 - gap / 2)
         present *= special.expit((np.abs(along - middle) - gap / 2) / 1.5)
     taper = np.sqrt(np.clip(np.minimum(along + 2, length + 2 - along) / rng.uniform(4, 25), 0, 1))
-    usual = min(3.3 * (length / 60) ** 0.2 * math.exp(0.8 * ragged + 0.3 * rng.normal()), length / 3, 20)
+    usual = min(3.3 * (length / 60) ** 0.2 * math.exp(ragged * (0.8 + 0.5 * rng.normal()) + 0.2 * rng.normal()), 20)
     half_width = np.minimum(usual * strength**0.45 * np.exp(0.25 * ragged * wander(7)) * taper, 24)
 
     spine -= complex(spine.real.min(), spine.imag.min()) - _BORDER * (1 + 1j)
@@ -92,12 +92,12 @@ def draw_sunspot(rng: np.random.Generator, pixel: float, radius: float) -> Float
     """Return the darkness, up to 1, of a spot whose umbra has ``radius`` arcsec, with its penumbra and any pores."""
     steps = np.arange(-4 * radius - 12, 4 * radius + 12, pixel)
     places = (steps + 1j * steps[:, None]) * np.exp(2j * np.pi * rng.uniform())
-    places = places.real / rng.uniform(0.6, 1) + 1j * places.imag
-    distance = np.abs(places) * np.exp(rng.uniform(0, 0.12) * _noise(rng, places.shape, radius / pixel))
+    places = places.real / rng.uniform(0.45, 1) + 1j * places.imag
+    distance = np.abs(places) * np.exp(rng.uniform(0, 0.18) * _noise(rng, places.shape, radius / pixel))
     penumbra = rng.uniform(0, 0.45) * (radius > 4) * special.expit((rng.uniform(1.8, 2.5) * radius - distance) / 1.5)
     darkness = np.maximum(special.expit((radius - distance) / (0.6 + 0.1 * radius)), penumbra)
-    for _ in range(rng.poisson(0.6)):
-        pore = np.abs(places - rng.uniform(2, 3) * radius * np.exp(2j * np.pi * rng.uniform()))
+    for _ in range(rng.poisson(0.9)):
+        pore = np.abs(places - rng.uniform(1, 3) * radius * np.exp(2j * np.pi * rng.uniform()))
         darkness = np.maximum(darkness, rng.uniform(0.4, 0.9) * special.expit(rng.uniform(0.3, 0.7) * radius - pore))
     return darkness.astype(np.float32)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,36 +24,28 @@ _SAME_DAY, _NEXT_DAY = 4, 17
 _SHARE, _IN_VIEW = 0.5, 0.92
 
 
-class Sighted(NamedTuple):
-    """The candidates of one frame, with their spines on the sky."""
-
-    grid: SkyGrid
-    spines: Curves
-
-    @classmethod
-    def of(cls, network: FilamentNetwork, smap: GenericMap) -> "Sighted":
-        """Find them."""
-        prepared, flat = prepare_disk(smap)
-        spines, grid = find_candidates(FilamentModel(network), prepared, flat).spines, prepared.image.grid
-        pixels = prepared.working.to_input(spines.points)
-        return cls(grid, spines.with_points(grid.to_sky(pixels.real, pixels.imag)))
+def _spines_on_sky(network: FilamentNetwork, smap: GenericMap) -> tuple[SkyGrid, Curves]:
+    prepared, flat = prepare_disk(smap)
+    spines, grid = find_candidates(network, prepared, flat).spines, prepared.image.grid
+    pixels = prepared.working.to_input(spines.points)
+    return grid, spines.with_points(grid.to_sky(pixels.real, pixels.imag))
 
 
-def calibrate(network: FilamentNetwork, frames: Sequence[Sighted]) -> FilamentModel:
+def calibrate(network: FilamentNetwork, maps: Sequence[GenericMap]) -> FilamentModel:
     """Return the model that best predicts which candidates are found again, and whether their hands agree."""
     evidence, again, pairs = [], [], []
-    for first, second in permutations(frames, 2):
-        turned = change_of_view(first.grid.cards, second.grid.cards).value
+    for (first, spines), (second, others) in permutations([_spines_on_sky(network, smap) for smap in maps], 2):
+        turned = change_of_view(first.cards, second.cards).value
         # The view is the same again after a whole rotation.
-        if turned > _NEXT_DAY or abs(seconds_between(first.grid.cards, second.grid.cards)) > 2 * 86400:
+        if turned > _NEXT_DAY or abs(seconds_between(first.cards, second.cards)) > 2 * 86400:
             continue
-        spines = first.spines.with_points(first.grid.carry(first.spines.points, second.grid))
-        spines = spines.select(spines.mean(np.abs(spines.points)) < _IN_VIEW * second.grid.solar_radius)
-        partners = _partners(spines, second.spines, tolerance(turned))
-        evidence.append(np.c_[spines.properties["evidence"], np.full(len(spines), turned > _SAME_DAY)])
+        moved = spines.with_points(first.carry(spines.points, second))
+        moved = moved.select(moved.mean(np.abs(moved.points)) < _IN_VIEW * second.solar_radius)
+        partners = _partners(moved, others, tolerance(turned))
+        evidence.append(np.c_[moved.properties["evidence"], np.full(len(moved), turned > _SAME_DAY)])
         again.append(partners >= 0)
         if turned > _SAME_DAY:
-            pairs.append(np.c_[spines.properties["bearing"], second.spines.properties["bearing"][partners]][again[-1]])
+            pairs.append(np.c_[moved.properties["bearing"], others.properties["bearing"][partners]][again[-1]])
     terms, signs, bearings = np.vstack(evidence), 2 * np.concatenate(again) - 1, np.vstack(pairs)
     fitted = optimize.minimize(lambda weights: -log_expit(signs * (terms @ weights)).sum(), np.zeros(len(terms.T)))
     *confidence, next_day = fitted.x.tolist()

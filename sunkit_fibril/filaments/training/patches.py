@@ -15,14 +15,13 @@ from sunkit_fibril.filaments.network import AREA, CHANNEL, network_input
 
 Floats = NDArray[np.floating]
 
-_SIDE, _SHAPES = 112, 3000
+_SIDE = 112
 
 
 class TrainingDisk(NamedTuple):
     """A real disk, with what is known of its own filaments."""
 
-    #: Planes: the contrast in units of the texture, validity, the radius, and the targets of area and channel.
-    #: A target is NaN where it is unknown.
+    #: Planes: the contrast in units of the texture, validity, the radius, and the target, which is NaN if unknown.
     planes: Floats
     #: The flat indices of the pixels on which a patch may be centred, with active regions listed several times.
     centres: NDArray[np.intp]
@@ -38,7 +37,7 @@ def background(disk: FlatDisk) -> TrainingDisk:
     target = np.where(unknown & ~_sunspots(signal, smooth), np.nan, 0)
     active = ndimage.maximum_filter(smooth > 6, 41) & disk.valid
     centres = np.concatenate([np.flatnonzero(disk.valid)[::8], np.flatnonzero(active)])
-    return TrainingDisk(np.stack([signal, disk.valid, disk.radius, target, target]).astype(np.float32), centres)
+    return TrainingDisk(np.stack([signal, disk.valid, disk.radius, target]).astype(np.float32), centres)
 
 
 def _around(excess: Floats, least: float, margin: float) -> NDArray[np.bool_]:
@@ -71,9 +70,9 @@ def _sunspots(signal: Floats, smooth: Floats) -> NDArray[np.bool_]:
 class PlantedPatches:
     """An endless supply of patches, as the network's inputs and their targets."""
 
-    def __init__(self, rng: np.random.Generator, shapes: int = _SHAPES) -> None:
+    def __init__(self, rng: np.random.Generator, shapes: int) -> None:
         self.rng = rng
-        lengths = np.clip(85 * np.exp(0.75 * rng.standard_normal(shapes)), 22, 420)
+        lengths = np.clip(80 * np.exp(0.8 * rng.standard_normal(shapes)), 22, 420)
         self.filaments = [np.stack(draw_filament(rng, WORKING_PIXEL, size, 1, broken=True)[:3]) for size in lengths]
         self.sunspots = [draw_sunspot(rng, WORKING_PIXEL, 2 * 7 ** rng.uniform()) for _ in range(shapes // 5)]
 
@@ -85,12 +84,15 @@ class PlantedPatches:
 
     def _patch(self, disk: TrainingDisk) -> tuple[Floats, Floats]:
         rng = self.rng
-        centre = np.unravel_index(rng.choice(disk.centres), disk.planes.shape[1:])
-        row, column = np.clip(np.subtract(centre, _SIDE // 2), 0, np.subtract(disk.planes.shape[1:], _SIDE))
-        signal, valid, radius, *known = self._turned(disk.planes[:, row : row + _SIDE, column : column + _SIDE])
-        targets = np.stack(known)
-        signal, seeing = signal.copy(), rng.uniform(0.45, 1.0)
-        for _ in range(rng.poisson(1.6)):
+        y, x = np.indices((_SIDE, _SIDE)) - _SIDE // 2
+        # Turning and stretching make many backgrounds of a few disks. The other patches keep their finest structure.
+        view = (x * rng.uniform(0.75, 1.25) + 1j * y * rng.uniform(0.75, 1.25)) * 1j ** rng.uniform()
+        view = view if rng.uniform() < 0.6 else x + 1j * y
+        row, column = np.unravel_index(rng.choice(disk.centres), disk.planes.shape[1:])
+        planes = [ndimage.map_coordinates(each, [row + view.imag, column + view.real], order=1) for each in disk.planes]
+        signal, valid, radius, known = self._turned(np.stack(planes))
+        valid, targets, seeing = valid > 0.99, np.stack([known, known]), rng.uniform(0.45, 1.0)
+        for _ in range(rng.poisson(3)):
             shape = self._turned(self.filaments[rng.integers(len(self.filaments))])
             depth, area, channel = self._placed(shape, rng.uniform(0, _SIDE, 2))
             if (ndimage.maximum_filter(area, 9) * (targets[AREA] > 0)).any():
@@ -103,24 +105,26 @@ class PlantedPatches:
             signal += (source - hidden) * ndimage.gaussian_filter(-np.expm1(-thickness * depth), seeing)
             targets[AREA][area > 0] = targets[CHANNEL][channel > 0] = 1
         plage = ndimage.uniform_filter(signal, 9).clip(0.3, 5) ** 3
-        for _ in range(rng.poisson(0.1 + 0.6 * (plage.max() > 60))):
+        for _ in range(rng.poisson(0.04 + plage.max() / 160)):
             place = np.unravel_index((plage * rng.exponential(size=plage.shape) ** 2).argmax(), plage.shape)
             spot = self._turned(self.sunspots[rng.integers(len(self.sunspots))][None])
             darkness = ndimage.gaussian_filter(self._placed(spot, place + rng.normal(0, 9, 2))[0], seeing)
             if not (darkness * (targets[AREA] > 0) > 0.2).any():
-                signal += (-rng.uniform(9, 30) - signal) * darkness
+                # In GONG's pictures, the darkest part of an umbra may have wrapped round to white.
+                signal += (-rng.uniform(9, 30) - signal) * darkness + 40 * (darkness > rng.uniform(0.9, 1.3))
         if rng.uniform() < 0.15:
             # A speck of dust is sharper than anything on the Sun.
-            speck = np.hypot(*(np.indices(signal.shape) - rng.uniform(0, _SIDE, (2, 1, 1)))) < rng.uniform(0.7, 3)
+            speck = np.abs(x + 1j * y - complex(*rng.uniform(-0.5, 0.5, 2) * _SIDE)) < rng.uniform(0.7, 3)
             signal -= rng.uniform(4, 25) * ndimage.gaussian_filter(speck.astype(np.float32), 0.4)
-        if rng.uniform() < 0.25:
-            signal = 1.15 * ndimage.gaussian_filter(signal, rng.uniform(0.3, 1.3, 2))
+        # Seeing blurs the image, and GONG sharpens it, which puts a bright rim around a filament.
+        seen = ndimage.gaussian_filter(signal, rng.uniform(0.3, 1.3, 2) * (rng.uniform() < 0.3))
+        seen += 1.5 * rng.uniform() ** 3 * (seen - ndimage.gaussian_filter(seen, rng.uniform(1, 4)))
+        signal = seen * texture(signal, valid) / texture(seen, valid)
         if rng.uniform() < 0.15:
             # The edge of a cut-out, or of a cloud.
-            y, x = np.indices(signal.shape) - _SIDE / 2
-            valid = valid * (((x + 1j * y) * 1j ** (rng.integers(8) / 2)).real < rng.uniform(10, 50))
+            valid &= ((x + 1j * y) * 1j ** (rng.integers(8) / 2)).real < rng.uniform(10, 50)
         signal = signal * math.exp(0.15 * rng.normal()) + rng.normal(0, 1.3 * rng.uniform() ** 3, signal.shape)
-        return network_input(signal, valid > 0, radius), np.where(valid > 0, targets, np.nan)
+        return network_input(signal, valid, radius), np.where(valid, targets, np.nan)
 
     def _turned(self, planes: Floats) -> Floats:
         """Return one of the eight turns and reflections of some planes."""
