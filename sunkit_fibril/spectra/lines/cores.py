@@ -51,6 +51,10 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
                 (double.status == 0) & np.where(signs[pixels], ~(gain <= _SOME_GAIN * noise[pixels] ** 2), distinct)
             )
             fits.put(rows.start * plain.status.shape[1] + pixels[kept], double, np.flatnonzero(kept))
+            # Among cores, one that is too weak to be sure of may still have moved the line. The error then covers that.
+            centres, errors = (each[CENTRE, rows].reshape(-1) for each in (fits.parameters, fits.errors))
+            moved = np.abs(double.parameters[CENTRE] - centres[pixels]) * (signs[pixels] & (double.status == 0))
+            errors[pixels] = np.where(moved > 3 * errors[pixels], moved / 2, errors[pixels])
             return pixels[kept]
 
         possible = (freedom > 3) & (np.fmax.reduce(block) > np.fmin.reduce(block))

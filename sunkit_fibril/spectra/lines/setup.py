@@ -35,6 +35,8 @@ _DOUBTFUL_VELOCITY, _LEAST_FIELD = 4.0, 4
 _COMMON, _NEIGHBOURHOOD = 0.04, 15
 # The peak of a line that spans fewer samples than this cannot be told from a spike.
 _RESOLVED_SAMPLES = 2.5
+# The default window holds this many samples for a line with a core, whose model has nine parameters.
+_FEWEST_WITH_CORE = 12
 # Wavelengths this close, in Angstrom, are the same whatever their unit or precision was.
 _SAME_WAVELENGTH = 5e-4
 
@@ -115,7 +117,8 @@ class LineSetup:
         line = line and whole_line(wavelengths, profile, line, self.sign, expect_core)
         if limits is None and line:
             limits = default_window(wavelengths, profile, line, self.survey.sample[usable])
-            if reach := least_speed / SPEED_OF_LIGHT * line.centre:
+            nearest = np.sort(np.abs(wavelengths - line.centre))[:_FEWEST_WITH_CORE][-1] if expect_core else 0
+            if reach := max(least_speed / SPEED_OF_LIGHT * line.centre, nearest):
                 limits = min(limits[0], line.centre - reach), max(limits[1], line.centre + reach)
         elif limits is not None and not absolute:
             limits = limits + (line.centre if line else near or every.mean())

@@ -70,6 +70,11 @@ def test_flat_bottom_is_not_an_emission_core():
     assert not np.any(sf.fit_line(cube).status.data & sf.FitStatus.REVERSED)
 
 
+def test_default_window_of_a_narrow_real_line_has_room_for_its_core(real_data):
+    fit = sf.fit_line(sf.read_cube(real_data / "iris" / "mg_ii_raster.fits", hdu=9), model="reversal")
+    assert np.mean(fit.status.data == 0) > 0.5
+
+
 def test_real_ibis_scan(real_data):
     folder = real_data / "ibis"
     wavelengths, zero = np.loadtxt(folder / "ibis8542_wavelengths.txt") * u.AA, {"rest_wavelength": 8542.099145 * u.AA}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sunkit_fibril._utils.kernels import kernel
 from sunkit_fibril.spectra.lines.models import gaussian, model
 from sunkit_fibril.spectra.lines.models.engine import Optimum, Prior, minimise
 from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, GAUSSIAN, HEIGHT, SIGMA, SLOPE, chord, gaussian_line
@@ -128,7 +129,7 @@ def fit_reversals(samples: Samples, usual: UsualLine, noise: np.ndarray) -> Fits
 
 def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the best usual line with a core, that with a neighbour of its own sign, and the lower chi-square."""
-    x, grid = samples.x[:, None], np.meshgrid(_LINE_CENTRES, _SECOND_CENTRES, _SECOND_WIDTHS)
+    x, grid = samples.x[:, None], np.meshgrid(_LINE_CENTRES, _SECOND_CENTRES, _SECOND_WIDTHS, indexing="ij")
     shift, second_shift, second_sigma = np.reshape(grid, (3, -1)) * usual.sigma
     centre, second_centre = usual.centre + shift, usual.centre + second_shift
     line_shapes = VOIGT.profile(x, 0, 0, 1, centre, usual.sigma, usual.damping)
@@ -142,23 +143,40 @@ def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.nda
     for pixel in np.flatnonzero(samples.points < len(x)):
         valid = samples.data[:, 1, pixel] > 0
         values[:, pixel] = np.interp(samples.x, samples.x[valid], values[valid, pixel])
-    # In this orthonormal basis the first two vectors, which span the straight lines, are those of all candidates.
-    inverse = np.linalg.pinv(triangle, 1e-6).astype(f32)
-    straight, line, second = (values.T @ each.T.astype(f32) for each in (basis[0].T[:2], basis[..., 2], basis[..., 3]))
-    explained = line**2 + second**2
-    explained *= line * (usual.sign * inverse[:, 2, 2]) > second * (-usual.sign * inverse[:, 2, 3])
-    is_core, total = second * (usual.sign * inverse[:, 3, 3]) < 0, sample_sum(values**2) - np.sum(straight**2, axis=1)
-    offset, every, starts, left = np.abs(second_centre - centre) / usual.sigma, np.arange(len(total)), [], []
-    for allowed in (is_core & (offset < _FURTHEST_CORE), ~is_core & (offset > _NEAREST_NEIGHBOUR)):
-        best = (score := explained * allowed).argmax(axis=1)
-        linear = np.einsum("pij,jp->ip", inverse[best], [*straight.T, line[every, best], second[every, best]])
-        left.append(np.maximum(total - score[every, best], 1e-6 * total))
-        linear[0, score[every, best] <= 0] = np.nan
+    # In this orthonormal basis, all candidates share the first two vectors, and those with one line share the third.
+    inverse, each_line = np.linalg.pinv(triangle, 1e-6).astype(f32), len(basis) // len(_LINE_CENTRES)
+    vectors = basis[0].T[:2], basis[::each_line, :, 2], basis[..., 3]
+    straight, line, second = (each.astype(f32) @ values for each in vectors)
+    offset, total = np.abs(second_centre - centre) / usual.sigma, sample_sum(values**2) - sample_sum(straight**2)
+    every, starts, left = np.arange(len(total)), [], []
+    for sign, allowed in ((-1, offset < _FURTHEST_CORE), (1, offset > _NEAREST_NEIGHBOUR)):
+        heights = inverse[:, 2:, 2:] * f32([[usual.sign], [usual.sign * sign]])
+        best, gain = _best_candidates(np.flatnonzero(allowed), line, second, heights)
+        linear = np.einsum(
+            "pij,jp->ip", inverse[best], [*straight, line[best // each_line, every], second[best, every]]
+        )
+        left.append(np.maximum(total - gain, 1e-6 * total))
+        linear[0, gain <= 0] = np.nan
         profile = *linear[:3], centre[best], usual.sigma, usual.damping
         starts.append(np.array(np.broadcast_arrays(*profile, linear[3], second_centre[best], second_sigma[best]), f32))
     # A neighbour that is far worse than a core on the grid will not overtake it.
     starts[1][0, left[1] > 3 * left[0]] = np.nan
     return starts[0], starts[1], np.minimum(*left)
+
+
+@kernel
+def _best_candidates(
+    candidates: np.ndarray, line: np.ndarray, second: np.ndarray, heights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the candidate that explains most of each spectrum with two positive ``heights``, and how much."""
+    best, most = np.zeros(line.shape[1], np.int32), np.zeros(line.shape[1], f32)
+    for k in candidates:
+        a, b = line[k * len(line) // len(second)], second[k]
+        by_line, by_second, own = heights[k, 0, 0], heights[k, 0, 1], heights[k, 1, 1]
+        for p in range(len(best)):
+            gain = a[p] * a[p] + b[p] * b[p] if (a[p] * by_line + b[p] * by_second > 0) & (b[p] * own > 0) else f32(0)
+            best[p], most[p] = k if gain > most[p] else best[p], max(gain, most[p])
+    return best, most
 
 
 def _centred_start(samples: Samples, usual: UsualLine) -> np.ndarray:
