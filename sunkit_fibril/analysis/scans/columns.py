@@ -1,6 +1,6 @@
 """The columns of a catalog that come from the spectra of its fibrils."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import astropy.units as u
@@ -65,20 +65,16 @@ def measure_velocities(
     polarity = "auto" if tracing.polarity == "bright" else "absorption"
     setup = LineSetup(spectra, window, rest_wavelength, None, polarity, normalise_planes, clean)
     setup.map_blocks(lambda *_: None, "Checking the planes", setup.band)
-    columns = SpectralColumns(setup, *centre_and_zero(setup, True)[:2], tracing.polarity == "bright", True)
+    columns = SpectralColumns(setup, tracing.polarity == "bright", have_spectra=True)
     return columns(tracing, np.asarray(tracing.catalog["label"]))
 
 
-@dataclass(frozen=True)
 class SpectralColumns:
     """Measures fibrils in one scan. A tracing keeps this, to measure the fibrils that edits make."""
 
-    setup: LineSetup
-    centre: float
-    """The wavelength that parts the wings."""
-    rest: float
-    bright: bool
-    have_spectra: bool
+    def __init__(self, setup: LineSetup, bright: bool, have_spectra: bool) -> None:
+        self.setup, self.bright, self.have_spectra = setup, bright, have_spectra
+        self.centre, self.rest, self.source = _centre_and_zero(setup, have_spectra)
 
     def __call__(self, tracing: FibrilTracing, labels: np.ndarray) -> FibrilTracing:
         """Return the tracing, whose field may be part of the scan's, with the fibrils of these ``labels`` measured."""
@@ -120,7 +116,7 @@ class SpectralColumns:
         return replace(tracing, catalog=catalog, inherited_columns=inherited, _measure_new=self)
 
 
-def centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float, str]:
+def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float, str]:
     """Return the wavelength that parts the wings, the zero of velocity, and where that is from."""
     # Neither a scan of one wing nor a set of pictures shows where the line is.
     if setup.line is None or not have_spectra:

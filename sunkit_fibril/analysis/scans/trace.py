@@ -19,7 +19,7 @@ from sunkit_fibril._world.cube.spectra import unpack_cube
 from sunkit_fibril._world.maps import KIND_KEY, with_data
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis.scans.bands import Bands, bin_planes
-from sunkit_fibril.analysis.scans.columns import SpectralColumns, centre_and_zero
+from sunkit_fibril.analysis.scans.columns import SpectralColumns
 from sunkit_fibril.analysis.scans.merging import join_by_spectrum, merge
 from sunkit_fibril.analysis.scans.profiles import read_profiles
 from sunkit_fibril.fibrils.editing.extraction import extract, working_pixel
@@ -88,11 +88,10 @@ def trace_scan(
     line = "auto" if bright or off_limb else "absorption"
     setup = LineSetup(spectra, window, rest_wavelength, None, line, normalise_planes, clean)
     bands = bin_planes(setup, whole_window=window is not None)
-    centre, rest, source = centre_and_zero(setup, bands.have_spectra)
+    spectral = SpectralColumns(setup, bright, bands.have_spectra)
     cards = {"BANDS": len(bands.wavelengths), "WINDOW1": setup.wavelengths[0], "WINDOW2": setup.wavelengths[-1]}
-    cards |= {"OUTLIERS": setup.outliers, "PLNSHIFT": spectra.plane_shift}
-    cards |= {"VELZERO": rest if np.isfinite(rest) else None, "VELZSRC": source, "NORMPLAN": setup.normalised or None}
-
+    cards |= {"OUTLIERS": setup.outliers, "PLNSHIFT": spectra.plane_shift, "NORMPLAN": setup.normalised or None}
+    cards |= {"VELZERO": spectral.rest if np.isfinite(spectral.rest) else None, "VELZSRC": spectral.source}
     cards["WIDTHSRC"] = "image" if min_width is None else "argument"
     options: dict[str, Any] = {"samples": samples, "polarity": polarity, "model": model, "threshold": threshold}
     options |= {"clean": clean, "off_limb": off_limb, "keep_spoiled": keep_spoiled, "device": device}
@@ -103,7 +102,6 @@ def trace_scan(
     to_map = partial(_to_map, setup)
     tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
     curves = merge(traced, step := working_pixel(tracing))
-    spectral = SpectralColumns(setup, centre, rest, bright, bands.have_spectra)
     curves, columns = _measure_spectra(spectral, curves, step)
 
     # Widths and contrasts are measured where the contrast is greatest. Labels run from the blue wing to the red.

@@ -124,12 +124,12 @@ def fit_line(
     add_component = partial(_add_component, make, 1 / intensity if intensity > 0 else np.nan)
     line = np.array([fits.parameters[2:5], fits.errors[2:5]])
     if not with_core:
-        add_component(*line, emission=False)
+        add_component(line, emission=False)
         return LineFit(**make.fields)
     core = np.array([fits.parameters[-3:], fits.errors[-3:]])
     has_core, emits = np.isfinite(core[0, 0]), line[0, 0] > 0
-    add_component(*np.where(has_core & emits, core, line), emission=False)
-    add_component(*np.where(emits, line, core), emission=True)
+    add_component(np.where(has_core & emits, core, line), emission=False)
+    add_component(np.where(emits, line, core), emission=True)
     make.add("components", (fits.status == 0) * (1 + has_core.astype(np.uint8)), "Components", None, "viridis")
     if setup.usual_line.sign > 0:
         _add_peaks(make, fits.parameters, spectra.unit)
@@ -187,10 +187,9 @@ def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, shape: LineM
     return setup.usual_line.centre
 
 
-def _add_component(
-    make: MapMaker, per_intensity: float, values: np.ndarray, errors: np.ndarray, emission: bool
-) -> None:
+def _add_component(make: MapMaker, per_intensity: float, fit: np.ndarray, emission: bool) -> None:
     """Add the Maps of one line or core, from images of its height, centre and sigma and of their errors."""
+    values, errors = fit
     prefix, size, title, sign = ("emission_", "height", "Emission", 1) if emission else ("", "depth", "Line", -1)
     make.add(
         prefix + size, values[0] * (sign * per_intensity), f"{title} {size}", "", "viridis", errors[0] * per_intensity

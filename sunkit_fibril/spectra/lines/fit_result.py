@@ -50,7 +50,10 @@ class LineFit(FittedMaps):
         return line_profile(self._offsets(self._arrays["wavelengths"]), self._parameters(rows))
 
     def _curves(self, row: int, column: int) -> Curves:
-        fine, parameters = np.linspace(*self.window.value, 300), self._arrays["parameters"][:, row, column]
+        fine, parameters = (
+            np.linspace(self.window[0].value, self.window[1].value, 300),
+            self._arrays["parameters"][:, row, column],
+        )
         whole, alone = (line_profile(self._offsets(fine)[:, 0], parameters, core) for core in (True, False))
         same = np.array_equal(whole, alone, equal_nan=True)
         return {"Fit": (fine, whole)} | ({} if same else {"Without the core": (fine, alone)})

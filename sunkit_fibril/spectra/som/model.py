@@ -124,7 +124,7 @@ class Model:
             shift, square = np.where(scaling.used, moments / members[:, None, None], np.nan).swapaxes(0, 1)
             # In float32 the order in which threads added their sums no longer shows.
             means, scatter = np.array([centres + shift, np.sqrt((square - shift**2).clip(0))], np.float32)
-        figures = float(errors / members.sum()), scan.spectra and scan.spectra.fill_pixels
+        figures = float(errors / members.sum()), scan.spectra.fill_pixels if scan.spectra else None
         return Classes(scan.grid, scan.channels, gains, labels, distance, means, scatter, *figures)
 
     def _fit_brightness(self, spectra: np.ndarray, median: float, unchanged: float) -> float:

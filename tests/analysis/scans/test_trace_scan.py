@@ -16,8 +16,8 @@ from sunkit_fibril.cli import main
 KM_S = u.km / u.s
 X = np.linspace(-1.5, 1.5, 31)
 ROWS, COLUMNS = np.indices((80, 96))
-# A given width saves measuring the resolution.
-trace_scan = partial(sf.trace_scan, min_width=0.25 * u.arcsec)
+# These plain strands need neither their resolution measured nor many samples.
+trace_scan = partial(sf.trace_scan, min_width=0.35 * u.arcsec, samples=8)
 
 
 def strand(row):

@@ -110,7 +110,8 @@ def fit_lines(
     samples = Samples.scaled(wavelengths, spectra, deviations)
     optimum, ambiguous = _best_gaussians(samples, sign, usual_sign)
     if shape.first_guess:
-        optimum = minimise(shape, samples.x, samples.data, *shape.first_guess(samples, optimum), quick=True)
+        start, priors = shape.first_guess(samples, optimum)
+        optimum = minimise(shape, samples.x, samples.data, start, priors, quick=True)
     (_, slope, height, centre, sigma), errors = optimum.values[:PARAMETERS], samples.errors(optimum)
     size, width, span = np.abs(height), FWHM_PER_SIGMA * sigma, samples.last - samples.first
     constrained = (width <= span) & samples.is_resolved(centre, width) & np.isfinite(errors[CENTRE])

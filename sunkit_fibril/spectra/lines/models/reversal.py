@@ -150,7 +150,7 @@ def _grid_starts(samples: Samples, usual: UsualLine) -> tuple[np.ndarray, np.nda
     offset, total = np.abs(second_centre - centre) / usual.sigma, sample_sum(values**2) - sample_sum(straight**2)
     every, starts, left = np.arange(len(total)), [], []
     for sign, allowed in ((-1, offset < _FURTHEST_CORE), (1, offset > _NEAREST_NEIGHBOUR)):
-        heights = inverse[:, 2:, 2:] * f32([[usual.sign], [usual.sign * sign]])
+        heights = inverse[:, 2:, 2:] * np.array([[usual.sign], [usual.sign * sign]], f32)
         best, gain = _best_candidates(np.flatnonzero(allowed), line, second, heights)
         linear = np.einsum(
             "pij,jp->ip", inverse[best], [*straight, line[best // each_line, every], second[best, every]]
