@@ -107,8 +107,8 @@ def interpolate(smap: GenericMap, x: NDArray, y: NDArray, interpolation: Interpo
 
     angles = unit.is_equivalent(u.deg)
     if interpolation == "auto" and not angles:
-        thinned = (np.ravel(axis)[:: x.size // _BLOCK + 1] for axis in (x, y))
-        whole = unit == u.one and not np.any(read(Corners.around(*thinned, shape=shape)) % 1 > 0)
+        step = x.size // _BLOCK + 1
+        whole = unit == u.one and not np.any(read(Corners.around(x.flat[::step], y.flat[::step], shape)) % 1 > 0)
         interpolation = "nearest" if whole and (len(x) == 1 or holds_classes(smap)) else "linear"
 
     def block(x: NDArray, y: NDArray) -> NDArray[np.float64]:

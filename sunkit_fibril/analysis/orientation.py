@@ -71,12 +71,12 @@ def dense_orientation(
     if error is not None:
         errors = degrees_of(align_map(error, orientation, order=0, name="error", target_name="orientation"), "error")
         weights *= np.nan_to_num(1 / (1 + (errors[where] / _SCATTER_DEGREES) ** 2))
-    kernel, radius = _kernel(grid, length), radial_distance(grid)
+    kernel, radius = _kernel(grid, length).astype(np.float32), radial_distance(grid)
 
     def spread(values: NDArray[np.float64]) -> NDArray[np.float32]:
-        image = np.zeros(grid.shape)
+        image = np.zeros(grid.shape, np.float32)
         image[where] = values
-        return signal.fftconvolve(image, kernel, "same").astype(np.float32)
+        return signal.fftconvolve(image, kernel, "same")
 
     vectors, total = weights * doubled(angles[where].astype(float)), spread(weights)
     total[(total <= _weight_at(_FURTHEST)) | (False if radius is None else radius > 1)] = np.nan

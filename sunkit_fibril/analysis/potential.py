@@ -159,7 +159,8 @@ def _short_range(along_row: NDArray, up_column: NDArray, plane: _TangentPlane, n
     line_of_sight = along[2]
     # NumPy's exponential of complex numbers takes twice as long as these real functions.
     phases, decays = (
-        np.multiply.outer(np.float32([-near, -far]), part) for part in (line_of_sight.imag, line_of_sight.real)
+        np.multiply.outer(np.array([-near, -far], np.float32), part)
+        for part in (line_of_sight.imag, line_of_sight.real)
     )
     at_near, at_far = np.exp(decays) * (np.cos(phases) + 1j * np.sin(phases))
     line_of_sight[line_of_sight.real == 0] = 1

@@ -33,7 +33,7 @@ def fit_survival(times: Floats, births: Floats, durations: Floats, died: NDArray
     stop = np.maximum(np.searchsorted(times, times[first] + _OLDEST * np.median(durations)), first + 2)
     lives = np.array([first, np.minimum(last, stop), died & (last < stop)])
     # What lasts for one frame may be noise. So it is left out if it shortens the median, and counts if it is rare.
-    median, shape, error = max(_fit_gamma(times, *lives[:, last >= first + skip], skip) for skip in (0, 1))
+    median, shape, error = max(_fit_gamma(times, lives[:, last >= first + skip], skip) for skip in (0, 1))
     spread = np.hypot(error, _METHOD_ERROR) * stats.norm.ppf((1 + confidence_level) / 2)
     medians = median * np.exp([0, -spread, spread])
     ages = np.linspace(0, min(median, durations.max()), 30)
@@ -51,13 +51,14 @@ def fit_survival(times: Floats, births: Floats, durations: Floats, died: NDArray
     return Survival(medians, ages, shares)
 
 
-def _fit_gamma(times: Floats, first: NDArray, last: NDArray, died: NDArray, skip: int) -> tuple[float, ...]:
+def _fit_gamma(times: Floats, lives: NDArray, skip: int) -> tuple[float, ...]:
     """
     Return the median and the shape of the likeliest gamma distribution, and the relative error of the median.
 
     A birth lies anywhere before its ``first`` frame, and a death anywhere after its ``last``. The likelihood of a life
     is the chance of that, given that it lasted for over ``skip`` frames. This holds for any spacing of the frames.
     """
+    first, last, died = lives
     if not len(first):
         return 0, 1, 0
     ends = np.array([times[first + skip], times[last], np.append(times, np.inf)[np.where(died, last + 1, -1)]])

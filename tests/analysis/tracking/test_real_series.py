@@ -71,3 +71,9 @@ def test_poor_frames_are_set_aside(series, spoiled, spoil):
         maps[index] = sf.make_map(spoil(maps[index].data), scale=SCALE)
     sharp = sharp_frames(maps, [series[0][0].grid] * len(maps), SCALE.value)
     assert np.array_equal(FRAMES[~sharp], spoiled)
+
+
+def test_a_sudden_turn_is_removed(series):
+    images = [ndimage.rotate(series[0][index].image.data, angle, reshape=False) for index, angle in enumerate([0, -5])]
+    tracks = analysis.track_fibrils([traced(image[15:-15, 15:-15]) for image in images], times=series[1][:2])
+    assert u.allclose(tracks.frames["rotation"][1], 5 * u.deg, atol=0.3 * u.deg)

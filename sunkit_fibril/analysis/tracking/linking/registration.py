@@ -21,7 +21,8 @@ _FEWEST_TO_TURN = 20
 _SIGNIFICANT = 6
 _MIN_MATCHED = 0.6
 _LARGEST_RASTER = 512
-_REFINEMENTS = 4
+# Each refinement matches fibrils further from the middle, so a sudden turn needs many.
+_REFINEMENTS = 12
 # The background is read at this many places along each axis. It is a fixed reference if two frames of it correlate so
 # well, and give the shift to this share of a resolution element.
 _BACKGROUND_PLACES, _STILL, _PRECISE = 48, 0.97, 0.08
