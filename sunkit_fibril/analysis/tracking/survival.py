@@ -14,7 +14,7 @@ _OLDEST = 4
 # A gamma distribution with a shape under 1 would have the young, whom no frame shows, die faster than the others.
 _SHAPES = (1, 200)
 # The standard error of the method itself, as a share of the median. It comes from simulated series.
-_METHOD_ERROR = 0.05
+_METHOD_ERROR = 0.09
 
 
 class Survival(NamedTuple):

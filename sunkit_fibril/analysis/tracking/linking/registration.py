@@ -21,8 +21,8 @@ _FEWEST_TO_TURN = 20
 _SIGNIFICANT = 6
 _MIN_MATCHED = 0.6
 _LARGEST_RASTER = 512
-# Each refinement matches fibrils further from the middle, so a sudden turn needs many.
-_REFINEMENTS = 12
+# These are tried if the peak is low. Each refinement then matches fibrils further from the middle.
+_SUDDEN_TURNS, _REFINEMENTS = np.radians([-9, -6, -3, 3, 6, 9]), 8
 # The background is read at this many places along each axis. It is a fixed reference if two frames of it correlate so
 # well, and give the shift to this share of a resolution element.
 _BACKGROUND_PLACES, _STILL, _PRECISE = 48, 0.97, 0.08
@@ -46,6 +46,12 @@ def register(
     if len(view.curves) < FEWEST_FIBRILS and mostly_matches(max_distance):
         return view
     shift, significance = _correlate(view.curves, fixed, max_shift, max_distance / 2)
+    if significance < 2 * _SIGNIFICANT and len(view.curves) >= _FEWEST_TO_TURN:
+        for turned, angle in [(copy(view), angle) for angle in _SUDDEN_TURNS]:
+            turned.remove_motion(0, angle)
+            found = _correlate(turned.curves, fixed, max_shift, max_distance / 2)
+            if found[1] > max(significance, _SIGNIFICANT + 1):
+                view, (shift, significance) = turned, found
     if significance == 0:
         return None
     view.remove_motion(shift, 0)
