@@ -82,5 +82,6 @@ def _possible_links(fragments: Curves, channel: Floats) -> tuple[NDArray[np.intp
     turns = room / (room + _SHORT) * (np.angle(gaps * (points[feet] - points[behind]).conj()) / _TURN) ** 2
     cost = np.abs(gaps[..., 0]) * (1 + turns.mean(axis=-1)) + trims.sum(axis=-1) / 2
     feet = feet[np.arange(len(links)), cost.argmin(axis=1)]
-    across = Curves.single(np.linspace(*points[feet].T, 20).ravel()).at(ndimage.maximum_filter(channel, 5))
+    bridges = Curves.single(np.linspace(points[feet[:, 0]], points[feet[:, 1]], 20).ravel())
+    across = bridges.at(ndimage.maximum_filter(channel, 5))
     return links, feet, cost.min(axis=1) * -np.log(across.clip(1e-3, 0.8)).reshape(20, -1).mean(axis=0)
