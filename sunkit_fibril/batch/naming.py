@@ -1,6 +1,7 @@
 """Find the input files, and give each a result file of its own."""
 
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sunkit_fibril.batch.products import METHOD_VERSIONS
+from sunkit_fibril.io.atomic import protect_inputs
 from sunkit_fibril.io.cubes.folders import image_files
 from sunkit_fibril.io.cubes.read import is_companion
 from sunkit_fibril.io.layers import Plane
@@ -27,6 +29,7 @@ class _Name:
     source: Path
     folders: int
     keep_suffix: bool = False
+    tag: str = ""
 
     def relative(self) -> Path:
         name = self.source.name
@@ -35,7 +38,7 @@ class _Name:
             suffix = next((suffix for suffix in suffixes if name.lower().endswith(suffix)), "")
             name = name[: len(name) - len(suffix)]
         parents = self.source.parent.parts[1:]
-        return Path(*parents[max(len(parents) - self.folders, 0) :], name)
+        return Path(*parents[max(len(parents) - self.folders, 0) :], name + self.tag)
 
 
 def plan_results(
@@ -51,13 +54,14 @@ def plan_results(
             raise ValueError(f"The output {output} is one file, but there are {len(names)} inputs. Give a folder.")
         if output.suffix.lower() not in FITS_SUFFIXES:
             raise ValueError(f"The output {output} would be a plain FITS file, unlike its name. End the name in .fits.")
-        if output.resolve() == names[0].source.resolve():
-            raise ValueError(f"The output {output} is the input itself. Give another name.")
+        protect_inputs([output], [names[0].source])
         return {names[0].source: output}
     if output.exists() and not output.is_dir():
         raise NotADirectoryError(f"The output {output} is a file. Give a folder, or a name that ends in .fits.")
     _keep_apart(names)
-    return {name.source: output / f"{name.relative()}.{product}.fits" for name in names}
+    plan = {name.source: output / f"{name.relative()}.{product}.fits" for name in names}
+    protect_inputs(plan.values(), plan)
+    return plan
 
 
 def plan_frames(plan: dict[Path, Path], product: str, hdu: int | str | None, plane: Plane) -> dict[Path, Path]:
@@ -127,20 +131,23 @@ def _search(folder: Path, suffixes: tuple[str, ...]) -> Iterable[Path]:
 
 
 def _keep_apart(names: list[_Name]) -> None:
-    """Lengthen clashing names, by their folders or else by their suffixes, until all differ."""
+    """Lengthen clashing names, by their folders, suffixes or a checksum, until all differ in more than case."""
     while True:
         groups = defaultdict(list)
         for name in names:
-            groups[name.relative()].append(name)
+            groups[str(name.relative()).casefold()].append(name)
         clashes = [group for group in groups.values() if len(group) > 1]
         if not clashes:
             return
         for group in clashes:
-            one_folder = len({name.source.parent.parts[1:] for name in group}) == 1
-            if one_folder and all(name.keep_suffix for name in group):
+            one_folder = len({"/".join(name.source.parent.parts[1:]).casefold() for name in group}) == 1
+            if one_folder and all(name.tag for name in group):
                 raise ValueError(f"{group[0].source} and {group[1].source} differ only in their drive. Rename one.")
+            exhausted = all(name.keep_suffix for name in group) and one_folder
             for name in group:
-                if one_folder:
+                if exhausted:
+                    name.tag = f".{zlib.crc32(os.fsencode('/'.join(name.source.parts[1:]))):08x}"
+                elif one_folder:
                     name.keep_suffix = True
                 else:
                     name.folders += 1

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sunkit_fibril.analysis.tracking.lifetimes import estimate_lifetimes
 from sunkit_fibril.analysis.tracking.series import FrameSeries
 from sunkit_fibril.analysis.tracking.track import track_fibrils
-from sunkit_fibril.io.atomic import atomic_write, check_writable
+from sunkit_fibril.io.atomic import atomic_write, check_writable, protect_inputs
 from sunkit_fibril.visualization._saving import render_plot
 from sunkit_fibril.visualization.movie import animate_tracks
 
@@ -34,8 +34,7 @@ def run(
         raise ValueError(f"The movie {movie} must end in .gif or, if FFmpeg is installed, in .mp4.")
     files = [check_writable(path, overwrite=overwrite) for path in (output, plot and picture, movie) if path]
     series = FrameSeries(inputs, **{name: options.pop(name) for name in _READING if name in options})
-    if taken := {path.resolve() for path in files} & {path.resolve() for path in series.paths}:
-        raise ValueError(f"{taken.pop()} is one of the frames; choose another name to write to.")
+    protect_inputs(files, series.paths)
 
     tracks = track_fibrils(series, **options)
     tracks.write(output, overwrite=overwrite)

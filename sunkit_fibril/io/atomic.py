@@ -107,3 +107,19 @@ def _machine() -> str:
 def _draft_prefix(path: Path) -> Path:
     destination = path.resolve()
     return destination.with_name(f".partial-{hashlib.sha256(os.fsencode(destination.name)).hexdigest()[:16]}-")
+
+
+def protect_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the inputs, also through a link or where the file system ignores case."""
+
+    def identity(path: Path) -> tuple[int, int] | str:
+        with suppress(OSError):
+            # Some network drives number every file 0.
+            if (status := path.stat()).st_ino:
+                return status.st_dev, status.st_ino
+        return os.path.realpath(path)
+
+    sources = {identity(path): path for path in inputs}
+    for output in outputs:
+        if source := sources.get(identity(output)):
+            raise ValueError(f"The output {output} is the input itself, {source}. Give another name.")

@@ -86,3 +86,17 @@ def test_impossible_plans_are_refused(tmp_path, monkeypatch, inputs, output, mes
     Path("notes.txt").touch()
     with pytest.raises((ValueError, TypeError, OSError), match=message):
         plan_results(inputs, output, "fibrils", IMAGE_SUFFIXES)
+
+
+@pytest.mark.parametrize("inputs", [["a/x.fits", "b/X.fits"], ["a/x.fits", "a/X.fits"], ["a/x.fits", "A/x.fits"]])
+def test_results_differ_in_more_than_case(tmp_path, inputs):
+    assert len({name.lower() for name in names([tmp_path / name for name in inputs], tmp_path)}) == 2
+
+
+@pytest.mark.parametrize(("alias", "output"), [("b.fits", "b.fits"), ("a.fibrils.fits", ".")])
+def test_another_name_of_the_input_is_no_output(tmp_path, alias, output):
+    # A hard link is a second name that resolve() does not see, as another case is on macOS.
+    (tmp_path / "a.fits").touch()
+    (tmp_path / alias).hardlink_to(tmp_path / "a.fits")
+    with pytest.raises(ValueError, match="the input itself"):
+        names(tmp_path / "a.fits", tmp_path / output)

@@ -50,7 +50,7 @@ def test_a_frame_is_never_overwritten(maps, tmp_path, capsys):
     for number, smap in enumerate(maps):
         smap.save(tmp_path / f"{number}.fits")
     assert main(["track", str(tmp_path), "-o", str(tmp_path / "1.fits"), "--overwrite"]) == 1
-    assert "is one of the frames" in capsys.readouterr().err
+    assert "is the input itself" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def test_the_commands_take_a_series_in_one_file(tmp_path, capsys):
     assert main([*command, "--plane", "1"]) == 0
     assert sf.FibrilTracing.read(tmp_path / "traced/series.fibrils.fits").image.date == frames[1].date
     assert main(f"track {path} -o {path} --overwrite".split()) != 0
-    assert "one of the frames" in capsys.readouterr().err
+    assert "the input itself" in capsys.readouterr().err
 
 
 def test_pictures_of_the_whole_disk_take_their_dates_from_their_names(tmp_path):
