@@ -67,6 +67,10 @@ def repair(cards: Cards) -> None:
     readings = [reading for key in DATE_KEYS[:-1] for reading in dates[key]]
     if not any(reading.has_time for reading in readings):
         readings += _read_cards(cards, _OTHER_KEYS + _JULIAN_KEYS, problems) + dates["DATE-END"]
+    # A bare number may be seconds since midnight, hours or an exposure.
+    if readings and not any(reading.has_time for reading in readings) and number(cards, "TIME", 0) > 0:
+        problems.insert(0, f"The time of day of DATE-OBS, TIME = {str(cards['TIME'])!r}, has an unknown meaning")
+        readings = []
     pointed = any(key in cards for key in ("CRVAL1", "CRPIX1", "XCEN"))
     if problems and not readings and pointed and re.search(r"= '[^']*\d", problems[0]):
         raise ValueError(

@@ -87,6 +87,8 @@ def test_old_and_odd_dates(stated, date):
     [
         ({"DATE-OBS": "05/07/2017"}, "ambiguous.*2017-05-07 or 2017-07-05"),
         ({"DATE-OBS": "13/07/17"}, "ambiguous"),
+        ({"DATE-OBS": "2017-07-13", "TIME": 72958.0}, "TIME = '72958.0'.*unknown meaning"),
+        ({"DATE-OBS": "2017-07-13", "TIME": 72958}, "TIME = '72958'.*unknown meaning"),
         ({"DATE-OBS": "2017-13-07"}, "cannot be read"),
         ({"DATE-OBS": "July 2017"}, "cannot be read"),
         ({"TIMESYS": "JST"}, "unknown time system"),
