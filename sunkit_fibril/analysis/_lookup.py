@@ -153,10 +153,15 @@ def strip_offsets(width: u.Quantity | None, grid: SkyGrid) -> NDArray[np.float64
     return (np.arange(count)[:, np.newaxis] - (count - 1) / 2) * span / count
 
 
+def require_sky_angles(source: Any) -> None:
+    """Refuse a Map of angles on the solar surface."""
+    if isinstance(source, GenericMap) and kind_of(source) is MapKind.SURFACE_ORIENTATION:
+        raise ValueError("This needs angles on the sky. Give the field's orientation, and not its surface_orientation.")
+
+
 def map_of(source: Any, name: str = "orientation") -> Any:
     """Return the Map of this ``name`` from a tracing or a direction field, and anything else as it is."""
-    if isinstance(source, GenericMap) and kind_of(source) is MapKind.SURFACE_ORIENTATION:
-        raise ValueError("This needs angles on the sky. Give the field itself, and not its surface_orientation.")
+    require_sky_angles(source)
     return getattr(source, name) if isinstance(source, FibrilTracing | OrientationField) else source
 
 

@@ -10,6 +10,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.align import align_map, column_step, require_same_view
+from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.analysis._lookup import Corners, gauss_per_unit, located
@@ -18,6 +19,8 @@ from sunkit_fibril.analysis._magnetogram_noise import agreeing, field_noise, lon
 # By default the field must exceed a multiple of its noise, a share of its 99th percentile, and a floor in gauss.
 _NOISE_MULTIPLE, _SHARE_OF_STRONG, _WEAKEST = 3, 0.01, 0.1
 _PIXELS_FOR_NOISE, _LEAST_MARGIN = 30_000, 8
+# Further from disk centre, the vertical field adds too much to that in the plane of the sky.
+_NEAR_CENTRE_DEGREES = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ def transverse_field(
     target = SkyGrid.from_map(target_map, name=target_name)
     for name, component in (("b_west", b_west), ("b_north", b_north)):
         require_same_view(component, target, name=name, target_name=target_name)
+        _require_sky_component(component, target, where, name)
     b_north = align_map(b_north, b_west, name="b_north", target_name="b_west")
     if not where.any():
         return TransverseField(np.empty(0, complex), 0.0, threshold or 0.0)
@@ -70,3 +74,17 @@ def transverse_field(
         strong = float(np.percentile(strengths, 99)) if strengths.size else 0.0
         threshold = max(_NOISE_MULTIPLE * noise, _SHARE_OF_STRONG * strong, _WEAKEST)
     return TransverseField(np.where(np.abs(vectors) > threshold, vectors, np.nan), noise, threshold)
+
+
+def _require_sky_component(component: GenericMap, target: SkyGrid, where: NDArray[np.bool_], name: str) -> None:
+    """Refuse a SHARP CEA record away from disk centre. Its header does not say which component it holds."""
+    if "harpnum" not in component.meta or not str(component.meta.get("ctype1")).endswith("CEA") or not where.any():
+        return
+    radius = radial_distance(target)
+    if radius is not None and np.median(radius[where]) > np.sin(np.radians(_NEAR_CENTRE_DEGREES)):
+        raise ValueError(
+            f"{name} is a SHARP CEA record, whose Bp and Bt lie along the solar surface, and the fibrils are over "
+            f"{_NEAR_CENTRE_DEGREES} deg from disk centre. Compute the components on the sky from the record's "
+            f"field, inclination and azimuth in hmi.sharp_720s. If you have already projected Bp, Bt and Br onto the "
+            f"sky, say so with del {name}.meta['harpnum']."
+        )

@@ -15,7 +15,7 @@ from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.planes import accepts_planes
 from sunkit_fibril._world.regrid import MapKind
-from sunkit_fibril.analysis._lookup import degrees_of
+from sunkit_fibril.analysis._lookup import degrees_of, require_sky_angles
 
 _SMOOTHING_ARCSEC, _SMOOTHING_PIXELS = 0.5, 3
 # In smoothing lengths: how far the weight of a fibril extends, and where its confidence is halved and its angle ends.
@@ -60,6 +60,7 @@ def dense_orientation(
     >>> bool(np.isfinite(dense.data).mean() > 0.5)
     True
     """
+    require_sky_angles(orientation)
     angles = degrees_of(orientation, "orientation")
     grid = SkyGrid.from_map(orientation, name="orientation")
     if smoothing is None:

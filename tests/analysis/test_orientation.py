@@ -5,6 +5,8 @@ from astropy.coordinates import SkyCoord
 
 import sunkit_fibril as sf
 from sunkit_fibril._utils.angles import axial_difference
+from sunkit_fibril._world.grid import SkyGrid
+from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.analysis import dense_orientation
 
 PIXEL = u.arcsec / u.pix
@@ -62,3 +64,12 @@ def test_nothing_off_the_limb_or_without_fibrils():
 def test_smoothing_under_a_pixel():
     with pytest.raises(ValueError, match="smoothing is"):
         dense_orientation(lines({3: 0}), smoothing=0.01 * u.arcsec)
+
+
+def test_surface_angles_are_refused():
+    sky = lines({3: 0})
+    surface = SkyGrid.from_map(sky).to_map(
+        sky.data, name="Angle", unit=u.deg, kind=MapKind.SURFACE_ORIENTATION, cmap="gray", provenance={}
+    )
+    with pytest.raises(ValueError, match="angles on the sky"):
+        dense_orientation(surface)

@@ -113,3 +113,14 @@ def test_a_profile_keeps_a_unit_that_fits_lacks(tmp_path):
         profile.write(tmp_path / name)
     assert fits.getheader(tmp_path / "profile.fits", 1)["TUNIT5"] == "DN"
     assert QTable.read(tmp_path / "profile.ecsv")["value"].unit == u.DN
+
+
+def test_a_path_does_not_drift_over_coaligned_frames():
+    texture = np.random.default_rng(0).normal(size=X.shape) * u.G
+    still = [map_with_pointing(texture, minutes) for minutes in (0, 30)]
+    with pytest.raises(ValueError, match="follow_rotation=False"):
+        time_distance(LEVEL, still)
+    assert np.allclose(*time_distance(LEVEL, still, follow_rotation=False).data)
+    assert not np.allclose(*time_distance(LEVEL, still, follow_rotation=True).data)
+    turning = [still[0], map_with_pointing(np.roll(texture, 9, axis=1), 30)]
+    assert np.corrcoef(time_distance(LEVEL, turning).data)[0, 1] > 0.5

@@ -1,6 +1,6 @@
 """Time-distance cuts across or along a tracked fibril, or along a path."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import astropy.units as u
@@ -11,7 +11,7 @@ from sunpy.map import GenericMap, MapSequence
 
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.cuts import time_distance_wcs
-from sunkit_fibril._world.grid import Floats, Positions
+from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril._world.maps import check_map, is_intensity, kind_of, quantity_of, unit_of, values_of
 from sunkit_fibril._world.paths import even_steps, follow_path
 from sunkit_fibril._world.regrid import MapKind
@@ -21,6 +21,8 @@ from sunkit_fibril.analysis.tracking.result import FibrilTracks, as_observed, sm
 from sunkit_fibril.fibrils.result import FibrilTracing
 
 _LENGTH_ARCSEC, _LENGTH_PIXELS = 2.0, 16
+# Frames are co-aligned if they correlate so much better as they are than with the solar rotation taken out.
+_BETTER_STILL = 0.1
 
 
 def time_distance(
@@ -34,7 +36,7 @@ def time_distance(
     width: u.Quantity | None = None,
     interpolation: Interpolation = "auto",
     times: Any = None,
-    follow_rotation: bool = True,
+    follow_rotation: bool | None = None,
     normalise: bool | None = None,
 ) -> NDCube:
     """
@@ -68,7 +70,8 @@ def time_distance(
         The time of each frame, in place of those in the headers or the tracks.
     follow_rotation : bool, optional
         Pass `False` to keep a path at the same coordinates in every frame. That suits co-aligned frames whose
-        headers all repeat one pointing, although the telescope followed the Sun.
+        headers all repeat one pointing, although the telescope followed the Sun. By default the path follows the
+        rotation, and frames that are seen to be of that kind are refused. `True` follows it without this check.
     normalise : bool, optional
         Whether to scale each frame to the usual brightness of the whole field, so that changes of transparency or
         exposure leave no stripes. By default this is done to intensities, and not to velocities and other quantities.
@@ -96,7 +99,7 @@ def time_distance(
     if direction not in (None, "across", "along"):
         raise ValueError(f"direction is {direction!r}; choose 'across' or 'along'.")
     if isinstance(tracks, FibrilTracks):
-        if not follow_rotation:
+        if follow_rotation not in (None, True):
             raise TypeError("follow_rotation=False is for paths; tracks have measured how the field moves.")
         check_same_frames(grids, tracks.grid, len(tracks.frames))
         home, (distances, slit, sway) = (
@@ -123,10 +126,12 @@ def time_distance(
         check_map(image, f"maps[{index}]")
         place = slit + (offsets + sway[index]) * normals
         place = as_observed(tracks, place, index) if isinstance(tracks, FibrilTracks) else place
-        place = home.carry(place, grid) if follow_rotation else place
+        place = home.carry(place, grid) if follow_rotation in (None, True) else place
         rows.append(interpolate(image, *grid.to_pixels(place), interpolation))
         observed = kind_of(image) is MapKind.IMAGE and is_intensity(unit_of(image)) and not holds_classes(image)
         levels.append(_brightness(image) if normalise or (normalise is None and observed) else np.nan)
+    if follow_rotation is None and not isinstance(tracks, FibrilTracks):
+        _refuse_coaligned(frames, grids[0], grids[-1])
     data, level = u.Quantity(rows), np.array(levels)
     normalised = bool(np.any(level > 0) and not np.any(level < 0))
     if normalise and not normalised:
@@ -139,6 +144,29 @@ def time_distance(
     described["normalised"] = normalised
     wcs = time_distance_wcs(when, distances)
     return NDCube(data.value, wcs, mask=np.isnan(data.value), unit=data.unit, meta=meta | described)
+
+
+def _refuse_coaligned(frames: Sequence[Any], first: SkyGrid, last: SkyGrid) -> None:
+    """Refuse frames whose features stand still, although by their headers the Sun turns through the field."""
+    x, y = (axis.ravel() for axis in np.meshgrid(*(np.linspace(0, side - 1, 64) for side in first.shape[::-1])))
+    places = first.to_sky(x, y)
+    if np.abs(last.to_sky(x, y) - places).max() > first.pixel_size:
+        return
+    carried = first.carry(places, last)
+    # Much of a full disk's frame is sky, which stays where it is, as the limb does.
+    if np.percentile(np.abs(carried - places), 5) < 2 * first.pixel_size:
+        return
+    start, end = image_of(frames[0]), image_of(frames[len(frames) - 1])
+    views = (start, x, y), (end, x, y), (end, *last.to_pixels(carried))
+    # Differences leave out the limb darkening, which never moves.
+    steps = np.diff(np.reshape([interpolate(*view, "linear").value for view in views], (3, 64, 64)))
+    steps = steps[:, np.isfinite(steps).all(axis=0)]
+    has_features = steps.size and np.all(steps.std(axis=1) > 1e-3 * np.abs(steps).mean())
+    if has_features and np.subtract(*np.corrcoef(steps)[0, 1:]) > _BETTER_STILL:
+        raise ValueError(
+            "The headers of maps repeat one pointing, but their features do not move with the solar rotation, so the "
+            "path would drift. Pass follow_rotation=False for co-aligned frames, or True to follow the rotation anyway."
+        )
 
 
 def _path(source: Any, label: Any) -> SkyCoord:
