@@ -7,16 +7,15 @@ from pathlib import Path
 import astropy.units as u
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 import sunkit_fibril as sf
 from benchmarks.harness import Table, real_data
-from benchmarks.whole_fibrils import WHOLE, Lines, frames, match, scrambled, trace
-from sunkit_fibril._utils.angles import axial_difference
+from benchmarks.whole_fibrils import WHOLE, Lines, frames, match, trace
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril.data.simulate.grounds import mottling
+from sunkit_fibril.data.simulate.grounds import mottling, scrambled
 from sunkit_fibril.data.simulate.layers import summed_depth
 from sunkit_fibril.fibrils.catalog import curves_of
+from sunkit_fibril.fibrils.training.shipped import confirmed
 
 
 def _picture(path: Path) -> np.ndarray:
@@ -105,22 +104,14 @@ def two_ways(frame: np.ndarray, arcsec: float, seed: int) -> dict[str, float]:
     }
 
 
-def confirmed(first: sf.FibrilTracing, later: sf.FibrilTracing) -> np.ndarray:
-    """Tell which curves of a disk a later one shows too, once the Sun's rotation is allowed for."""
-    curves, others = curves_of(first.points), curves_of(later.points)
-    x, y = np.nan_to_num(first.grid.locate(later.grid, *curves.xy.T))
-    moved = curves.with_points(x + 1j * y)
-    distance, nearest = KDTree(others.xy).query(moved.xy)
-    turn = axial_difference(np.angle(moved.tangents(), deg=True), np.angle(others.tangents()[nearest], deg=True))
-    return moved.mean(1 * ((distance < 10) & (np.abs(turn) < 30))) > 0.4
-
-
 def disks(paths: list[Path]) -> dict[str, float]:
     """Score each pair of successive disks that were taken on one day."""
     dates = {path: datetime.strptime("".join(filter(str.isdigit, path.stem))[:14], "%Y%m%d%H%M%S") for path in paths}
     pairs = [pair for pair in pairwise(paths) if dates[pair[0]].date() == dates[pair[1]].date()]
     tracings = [[sf.trace_fibrils(sf.read_map(path, date=dates[path])) for path in pair] for pair in pairs]
-    found = np.concatenate([confirmed(*pair) for pair in tracings])
+    found = np.concatenate(
+        [confirmed(curves_of(one.points), one.grid, curves_of(two.points), two.grid) for one, two in tracings]
+    )
     return {
         "Share confirmed hours later": found.mean(),
         "Confirmed curves on a disk": found.sum() / len(pairs),
@@ -129,7 +120,8 @@ def disks(paths: list[Path]) -> dict[str, float]:
 
 
 def _chance_curves(path: Path) -> int:
-    return len(trace(scrambled(_picture(path)[768:1280, 768:1280], np.random.default_rng(0)), 1.05))
+    quiet = np.log(_picture(path)[768:1280, 768:1280] + 10)
+    return len(trace(np.exp(scrambled(quiet, np.random.default_rng(0))), 1.05))
 
 
 def run() -> list[Table]:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import astropy.units as u
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 import sunkit_fibril as sf
 from benchmarks import gst
 from benchmarks.harness import Table, real_data
-from sunkit_fibril.data.simulate.grounds import combed_field, granulation
+from sunkit_fibril.data.simulate.grounds import combed_field, granulation, scrambled
 from sunkit_fibril.data.simulate.layers import Style, grow_layer, summed_depth
 from sunkit_fibril.fibrils.metrics import unthicken
 from sunkit_fibril.fibrils.training.shipped import HELD_OUT
@@ -73,20 +73,10 @@ def frames() -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def scrambled(square: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return noise with the spectrum of a square part of a real frame."""
-    side, middle = len(square), np.log(square + 10)
-    rings = np.round(side * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))).astype(int)
-    power = np.abs(fft.rfft2((middle - middle.mean()) * np.outer(*[np.hanning(side)] * 2))) ** 2
-    amplitude = np.sqrt(ndimage.mean(power, rings, np.arange(rings.max() + 1)))[rings]
-    noise = fft.irfft2(amplitude * fft.rfft2(rng.normal(size=middle.shape)))
-    return np.exp(noise * middle.std() / noise.std())
-
-
 def empty_images(seed: int) -> dict[str, np.ndarray]:
     """Return granulation with cells of 1 to 3 arcsec, and noise with the spectrum of a real frame."""
     rng = np.random.default_rng(seed)
-    noise = scrambled(frames()[seed][0][60:660, 60:660], rng)
+    noise = np.exp(scrambled(np.log(frames()[seed][0][60:660, 60:660] + 10), rng))
     cells = 1 + 0.1 * granulation((600, 600), rng, 10.0 * seed) + rng.normal(0, 0.005, noise.shape)
     return {"granulation": cells, "scrambled noise": noise}
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sunkit_fibril._utils.kernels import kernel_part
 
 
-@kernel_part
+@kernel_part(inline="always")
 def bilinear(image: NDArray[Any], x: float, y: float, margin: float) -> Any:
     """Interpolate inside a kernel. The result is NaN more than ``margin`` beyond the centres of the outer pixels."""
     if not (-margin <= x <= image.shape[1] - 1 + margin and -margin <= y <= image.shape[0] - 1 + margin):

@@ -91,7 +91,7 @@ def _natural_pixel(grid: SkyGrid, native: WorkingImage, coarse_disk: bool) -> fl
     square = native.resampled(working_shape(grid.shape, grid.pixel_matrix, size := _square_pixel(grid, 0)))
     factor = resolving_pixel(square.intensity, square.valid)
     # In steps, so that a little more noise, or cutting a submap from a disk, seldom changes the grid.
-    steps = 2 if coarse_disk else 7
+    steps = 2 if coarse_disk else 14
     factor = 2 ** (round(steps * np.log2(factor)) / steps)
     return max(size * min(factor, max(min(square.valid.shape) / (2 * SMALLEST_SIDE), 1)), _finest_pixel(grid))
 

@@ -9,7 +9,7 @@ from sunkit_fibril.fibrils.cleaning import whole_blocks
 
 # The network resolves a field of fibrils whose median wavenumber is up to this, in cycles a pixel.
 _RESOLVED = 0.115
-_PATCH, _SMALLEST_PATCH, _MOST_PATCHES = 64, 24, 256
+_PATCH, _SMALLEST_PATCH, _MOST_PATCHES, _WAVES = 64, 24, 256, 9
 # Below this wavenumber, a patch has too few rings to tell, and the image is binned.
 _COARSEST = 0.075
 # In standard errors, of a single ring and of their sum.
@@ -21,7 +21,9 @@ def resolving_pixel(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> flo
     pixel, binning = 1.0, 1
     while min(image.shape) >= (_SMALLEST_PATCH if binning == 1 else 2 * _PATCH):
         if wavenumber := median_wavenumber(image, valid):
-            pixel = binning * _RESOLVED / wavenumber
+            # Patches that hold the same number of waves give the same answer at any sampling.
+            side = 2 * round(_WAVES / max(wavenumber, _COARSEST) / 2)
+            pixel = binning * _RESOLVED / (median_wavenumber(image, valid, side) or wavenumber)
             if wavenumber > _COARSEST:
                 break
         image, binning = whole_blocks(image, 2).mean(axis=(1, 3)), 2 * binning
@@ -29,13 +31,13 @@ def resolving_pixel(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> flo
     return pixel
 
 
-def median_wavenumber(image: NDArray[np.float32], valid: NDArray[np.bool_]) -> float | None:
+def median_wavenumber(image: NDArray[np.float32], valid: NDArray[np.bool_], side: int = _PATCH) -> float | None:
     """
     Return the median wavenumber of the gradients that lie across the local direction, in cycles a pixel.
 
     Noise has no direction, so it adds nothing, whether it is white, interpolated or sharpened.
     """
-    side = min(_PATCH, *image.shape)
+    side = min(side, *image.shape)
     stride = max(side // 4, int(np.sqrt(np.count_nonzero(valid) / _MOST_PATCHES)))
     patches, whole = (sliding_window_view(each, (side, side))[::stride, ::stride] for each in (image, valid))
     patches = patches[whole.all(axis=(2, 3))]

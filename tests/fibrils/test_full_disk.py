@@ -79,6 +79,8 @@ def test_a_real_disk_is_not_flooded_and_a_submap_agrees_with_it(real_data):
     # Foreshortened mottles would crowd the last tenth of the radius, where only a few filaments lie.
     radius = np.hypot(*(np.indices(mask.shape) - 1023)) / 900
     assert mask[(radius > 0.9) & (radius < 0.97)].mean() < 0.001
+    # An elongated group of umbrae.
+    assert not mask[1468:1482, 1468:1488].any()
     submap = tracing.image.submap([1203, 1301] * u.pix, top_right=[1702, 1800] * u.pix)
     part = sf.trace_fibrils(submap, threshold=0.2).mask.data
     inner = np.s_[20:-20, 20:-20]

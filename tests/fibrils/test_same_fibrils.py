@@ -16,6 +16,7 @@ from sunkit_fibril.data.simulate.grounds import combed_field
 from sunkit_fibril.data.simulate.layers import Style, grow_layer, summed_depth
 from sunkit_fibril.fibrils.centrelines.consensus import consensus
 from sunkit_fibril.fibrils.centrelines.strips import CHANNELS, SIDED_CHANNELS
+from sunkit_fibril.fibrils.network.views import ANGLE, CELL_COLUMNS, CELL_ROWS, OFFSET
 from sunkit_fibril.fibrils.network.weights import read_model
 from sunkit_fibril.fibrils.resolution import resolving_pixel
 
@@ -87,6 +88,16 @@ def test_the_continuity_network_reads_a_strip_alike_from_either_end_and_in_a_mir
     assert logits.std() > 0.1
     assert torch.allclose(network(mirrored, filled), logits, atol=1e-4)
     assert torch.allclose(network(strip.flip(1), filled).flip(1), logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_network_describes_a_mirrored_or_reversed_view_alike(axis):
+    network = read_model(None).network
+    cells = torch.randn(1, 32, 24, CELL_ROWS, CELL_COLUMNS, generator=torch.Generator().manual_seed(0))
+    outputs, flipped = network(cells.flatten(3)), network(cells.flip(1 + axis, 3 + axis).flatten(3)).flip(1 + axis)
+    flipped[..., [ANGLE] if axis else [OFFSET, ANGLE]] *= -1
+    assert outputs.std(dim=(0, 1, 2)).min() > 0.01
+    assert torch.allclose(flipped, outputs, atol=1e-3)
 
 
 def test_the_threads_of_a_dkist_image_are_enlarged_and_traced(real_data, trace_array):

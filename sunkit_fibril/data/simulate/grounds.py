@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy import fft, ndimage
 from scipy.spatial import KDTree
 
@@ -82,3 +83,13 @@ def polar_field(shape: tuple[int, int], rng: Generator, poles: int) -> Positions
     offsets = (x + 1j * y)[..., None] - places
     field = (offsets / (np.abs(offsets) ** 2 + 400) ** 1.25 * rng.normal(size=poles)).sum(axis=-1)
     return np.exp(1j * (np.angle(field) + rng.normal(0, 0.3)))
+
+
+def scrambled(square: NDArray[np.floating], rng: Generator) -> NDArray[np.float64]:
+    """Return noise that has the mean of a square image and its power at every scale, but no direction."""
+    side = len(square)
+    rings = np.round(side * np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))).astype(int)
+    power = np.abs(fft.rfft2((square - square.mean()) * np.outer(*[np.hanning(side)] * 2))) ** 2
+    amplitude = np.sqrt(ndimage.mean(power, rings, np.arange(rings.max() + 1)))[rings]
+    noise = fft.irfft2(amplitude * fft.rfft2(rng.normal(size=square.shape)), square.shape)
+    return square.mean() + noise * square.std() / noise.std()

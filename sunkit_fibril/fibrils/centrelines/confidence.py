@@ -11,24 +11,29 @@ from sunkit_fibril.fibrils.curves.sampling import dips
 from sunkit_fibril.fibrils.normalise import sample_of
 from sunkit_fibril.fibrils.working_image import rescale, resize
 
-#: The number of `disk_terms`, of which the `fibril_terms` are the first, and the place of the curve's depth.
-TERMS, DEPTH = 12, 7
+#: The number of `disk_terms`. The first half are for filaments, and the others for faint fibrils.
+TERMS = 12
+#: Added to the logits of the finest level on a full disk. The network was taught that the quiet Sun there is empty, so
+#: it doubts every faint fibril, and it is left to their surroundings to tell them from mottles.
+DISK_PRIOR = 2.0
 # In arcsec: the pixel on which a disk's surroundings are judged, and the sigmas of its mottles, of the texture that
-# gives a direction, of plage and spots, and of an active region.
-_PIXEL, _MOTTLES, _TEXTURE, _PLAGE, _REGION = 2.0, 6.0, 20.0, 50.0, 40.0
+# gives a direction, of plage and spots, of an active region, and of the area that shares its seeing.
+_PIXEL, _MOTTLES, _TEXTURE, _PLAGE, _REGION, _SEEING = 4.0, 6.0, 20.0, 50.0, 40.0, 120.0
+# Neighbouring curves are summed on cells of so many working pixels, and over a Gaussian of so many cells.
+_CELL, _COMPANY = 8, 4
+# No row of mottles reaches this depth, in units of the quiet Sun's texture, times the root of its length in arcsec.
+_DEEP = 50.0
 
 
 def fibril_terms(fibrils: Curves, intensity: NDArray[np.float32]) -> Floats:
     """Return the terms for a resolved field, a row a fibril."""
     on_fibril = fibrils.mean(special.logit(fibrils["on_fibril"].clip(0.01, 0.998))) - 3
     presence = special.logit(fibrils.mean(fibrils["presence"]).clip(0.02, 0.98)) - 1.5
-    log_width = typical(fibrils, "log_width")
-    aspect = np.log(fibrils.lengths / np.exp(log_width).clip(4) / 8).clip(max=1)
-    broad = (log_width - np.log(7)).clip(0, 1)
+    aspect = np.log(fibrils.lengths / np.exp(typical(fibrils, "log_width")).clip(4) / 8).clip(max=1)
     # An edge of plage is dark beside one flank only.
     sides = _sides(fibrils, intensity)
     two_sided = (fibrils.mean(sides.min(axis=0)) / (fibrils.mean(np.abs(sides).mean(axis=0)) + 1e-12)).clip(0)
-    terms = [on_fibril, presence, aspect, typical(fibrils, "log_angle_error") + 3, two_sided, broad]
+    terms = [on_fibril, presence, aspect, typical(fibrils, "log_angle_error") + 3, two_sided]
     return np.column_stack([np.ones(len(fibrils)), *terms])
 
 
@@ -38,29 +43,48 @@ def disk_terms(
     """
     Return the terms for a full disk whose working ``pixel`` is given in arcsec.
 
-    There, a dark streak is mostly a chance alignment of mottles, unless it is deep, or lies in the combed texture of an
-    active region among others that run the same way.
+    There, a deep curve is a filament, which is judged by its shape. A faint one is a chance alignment of
+    mottles, unless it lies in the combed texture of an active region among others that run the same way.
     """
     shape = tuple(max(round(side * min(pixel / _PIXEL, 1)), 2) for side in valid.shape)
     image, seen = resize(intensity * valid, shape), resize(valid.astype(np.float32), shape, linear=True) > 0.99
     zoom = np.divide(valid.shape, shape)[::-1]
-    coarse, axes = fibrils.with_points(rescale(fibrils.points, *zoom)), fibrils.tangents() ** 2
+    coarse = fibrils.with_points(rescale(fibrils.points, *zoom))
 
     def smooth(values: NDArray, sigma: float) -> NDArray:
         return ndimage.gaussian_filter(values, sigma / pixel / zoom[0], truncate=3)
 
     mottles = smooth(image, _MOTTLES)
     texture = np.median(sample_of(np.abs(image - mottles), seen)) + 1e-12 if seen.any() else 1.0
-    depth = fibrils.mean(_sides(fibrils, intensity).mean(axis=0)) / texture
+    # A lane beside plage is dark against its flanks, but not against the quiet Sun, which is at 0.
+    dip = np.minimum(fibrils.mean(_sides(fibrils, intensity).mean(axis=0)), -2 * fibrils.mean(fibrils.at(intensity)))
+    depth = np.log((dip / texture * np.sqrt(fibrils.lengths * pixel) / _DEEP).clip(0.01))
     activity = coarse.mean(coarse.at(smooth(np.abs(mottles - smooth(image, _PLAGE)) * seen, _REGION))) / texture
-    slope_y, slope_x = np.gradient(image)
-    slope = (slope_x + 1j * slope_y) * seen
-    combing = smooth(-slope * slope / (np.abs(slope) + 1e-12), _TEXTURE) / (smooth(np.abs(slope), _TEXTURE) + 1e-12)
-    neighbours = np.zeros(shape, np.complex64)
-    np.add.at(neighbours.ravel(), coarse.at(np.arange(image.size).reshape(shape)), axes)
-    combed, alike = (coarse.mean(coarse.at(each) / axes).real for each in (combing, smooth(neighbours, _TEXTURE)))
-    terms = [np.log(depth.clip(0.3)), np.log(activity.clip(0.1)), 5 * combed, np.log(1 + 300 * alike.clip(0))]
-    return np.column_stack([fibril_terms(fibrils, intensity), *terms, foreshortening])
+    directions, weights = (each * seen for each in _directions(intensity, shape))
+    near, far = (smooth(directions, sigma) / (smooth(weights, sigma) + 1e-6) for sigma in (_TEXTURE, _SEEING))
+    combed = coarse.mean(coarse.at(near - far) / fibrils.tangents() ** 2).real
+    one, on_fibril, presence, aspect, _, two_sided = fibril_terms(fibrils, intensity).T
+    deep = special.expit(10 * depth) * [one, on_fibril, presence, aspect, two_sided, depth]
+    faint = [one, presence, np.log(activity.clip(0.1)), 5 * combed, _company(fibrils, valid.shape), foreshortening]
+    return np.vstack([deep, (1 - deep[0]) * faint]).T
+
+
+def _company(fibrils: Curves, shape: tuple[int, ...]) -> Floats:
+    """Return the logarithm of the length of the curves around each, less those that cross it."""
+    cells, axes = fibrils.with_points(fibrils.points / _CELL), fibrils.tangents() ** 2
+    sums = np.zeros(np.array(shape) // _CELL + 2, np.complex64)
+    np.add.at(sums.ravel(), cells.at(np.arange(sums.size).reshape(sums.shape)), axes)
+    return np.log(cells.mean(cells.at(ndimage.gaussian_filter(sums, _COMPANY)) / axes).real.clip(0) + 0.1)
+
+
+def _directions(intensity: NDArray[np.float32], shape: tuple[int, ...]) -> tuple[NDArray, NDArray]:
+    """Return, on a coarser grid, the direction across the gradient at twice its angle and times a weight, and that."""
+    y, x = np.gradient(ndimage.gaussian_filter(intensity, 1, truncate=2))
+    # Dividing by the energy of the pixel and its surroundings lets faint fibrils count nearly as much as dark ones.
+    energy = x * x + y * y
+    usual = energy + ndimage.uniform_filter(energy, 21).clip(0) + 1e-12
+    cosine, sine, weights = (resize(each / usual, shape, linear=True) for each in (y * y - x * x, -2 * x * y, energy))
+    return cosine + 1j * sine, weights
 
 
 def confidence(terms: Floats, calibration: NDArray[np.floating]) -> Floats:

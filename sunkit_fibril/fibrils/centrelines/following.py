@@ -25,10 +25,9 @@ from sunkit_fibril.fibrils.network.views import (
 _RISING, _FALLING = np.log([2.9, 4.5]), np.log([11.0, 17.0])
 # A fibril starts from a cell of this probability. The surest go first, and among those the strongest and broadest.
 _SEED, _STRONG_FIRST, _BROAD_FIRST = 0.8, 2.0, 0.3
-# A trail ends below this probability. Whether its fibril goes on is for the continuity network to say.
-_FAINTEST = 0.62
-# The share of each measured correction that a step takes up.
-_POSITION_GAIN, _ANGLE_GAIN, _CURVATURE_GAIN, _WIDTH_GAIN = 0.7, 0.62, 0.05, 0.3
+# A trail ends below the first probability, which rises by the second where the network sees a tip. Whether its fibril
+# goes on is for the continuity network to say.
+_FAINTEST, _AT_END = 0.4, 0.3
 # A cell counts half if it is this far off in position (pixels), in angle (radians) or in the logarithm of the width.
 _MISS, _TURN, _WIDTH_CHANGE = 2.0, 0.35, 0.6
 # Within these, a cell describes a fibril that is already traced.
@@ -37,11 +36,10 @@ _SAME_PLACE, _SAME_ANGLE, _SAME_WIDTH = 1.5, 0.3, 0.75
 _LONGEST = 4000
 # A point of a trail has the network's outputs, and then x and y.
 _COLUMNS = VARIANCE + 3
-# The fields of a trail, and the network's output that each holds. The angle is on the working grid, in radians.
+# The fields of a trail, and the network's output that each holds.
 _FIELDS = {
     "presence": PRESENCE,
     "variance": VARIANCE,
-    "angle": ANGLE,
     "end": END,
     "log_angle_error": ANGLE_ERROR,
     "log_width": WIDTH,
@@ -140,7 +138,7 @@ def _walk(
     trail: NDArray,
 ) -> int:
     """Fill in the ``trail`` one way from a point, and return its number of points."""
-    curvature = turned = 0.0
+    turned = 0.0
     for index in range(len(trail)):
         outputs, step = trail[index], 2 * max(np.exp(width) / 7, 1.0)
         _read(evidence, taken, point, heading, width, outputs)
@@ -149,15 +147,10 @@ def _walk(
         row, column = round(measured.imag), round(measured.real)
         inside = 0 <= row < valid.shape[0] and 0 <= column < valid.shape[1] and valid[row, column]
         # A ring must end somewhere.
-        if not inside or outputs[PRESENCE] < _FAINTEST or abs(turned) > 1.5 * np.pi:
+        if not inside or outputs[PRESENCE] < _FAINTEST + _AT_END * outputs[END] or abs(turned) > 1.5 * np.pi:
             return index
-        curvature = 0.97 * curvature + _CURVATURE_GAIN * outputs[ANGLE] / step * (index > 0)
-        turn = _ANGLE_GAIN * outputs[ANGLE]
-        point += _POSITION_GAIN * (measured - point) + step * heading * np.exp(1j * (turn + curvature * step / 2))
-        heading *= np.exp(1j * (turn + curvature * step))
-        width += _WIDTH_GAIN * (outputs[WIDTH] - width)
-        turned += turn + curvature * step
-        outputs[ANGLE] = cmath.phase(heading * np.exp(1j * (outputs[ANGLE] - turn - curvature * step)))
+        heading, turned = heading * np.exp(1j * outputs[ANGLE]), turned + outputs[ANGLE]
+        point, width, outputs[ANGLE] = measured + step * heading, outputs[WIDTH], cmath.phase(heading)
     return len(trail)
 
 

@@ -15,8 +15,8 @@ from sunkit_fibril.fibrils.curves.resampling import resample
 _SAMPLES, _SAMPLES_A_WIDTH = 48, 10
 # The length of the stretches that give the values along a fibril, in those samples.
 _STRETCH = 20
-# A measured width is believed if its logarithm is within this of the network's.
-_AGREEMENT = 0.15
+# A measured width is believed if its logarithm is within these of the network's. Neighbours mostly make it too small.
+_NARROWER, _BROADER = 0.15, 0.3
 # The background is read no further out than this many widths, where a Gaussian is down to 0.2%.
 _REACH = 1.5
 _CURVES_AT_ONCE = 128
@@ -39,13 +39,14 @@ def measure_widths(
     """
     usual = np.full(len(curves), working_pixel) if expected is None else curves.mean(expected)
     curves = curves.with_fields(step=np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)[curves.owners])
-    width, contrast = _measure(curves, image, grid, bright)
     # Each fibril is cut into stretches about as long as its profile is wide, and each is measured likewise.
     counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * curves.mean(curves["step"])), 1).astype(np.intp)
     owners, ranks = owners_and_ranks(counts)
     cuts = np.append(curves.starts[owners] + ranks * curves.sizes[owners] // counts[owners], len(curves.points))
     stretches = Curves(curves.points, cuts, curves.fields)
-    widths, contrasts = _measure(stretches, image, grid, bright)
+    sums = _summed_cuts(stretches, image, grid)
+    widths, contrasts = _measure(stretches, sums, grid, bright)
+    width, contrast = _measure(curves, np.add.reduceat(sums, starts_of(counts)[:-1], axis=1), grid, bright)
 
     def at_points(values: Floats) -> Floats:
         return resample(Curves(values.astype(complex), starts_of(counts)), sizes=curves.sizes).points.real
@@ -53,12 +54,12 @@ def measure_widths(
     if expected is None:
         point_width = at_points(np.where(np.isnan(widths), width[owners], widths))
     else:
-        believed = np.abs(np.log(width / usual)) < _AGREEMENT
+        believed = (width > usual * np.exp(-_NARROWER)) & (width < usual * np.exp(_BROADER))
         width = np.where(believed, width, usual)
         point_width = expected * (width / usual)[curves.owners]
         # The network understates how much a fibril broadens, and one stretch is noisy, so the two meet halfway.
         excess = np.log(widths / stretches.mean(point_width))
-        point_width *= np.exp(at_points(np.where(believed[owners] & (np.abs(excess) < 2 * _AGREEMENT), excess, 0)) / 2)
+        point_width *= np.exp(at_points(np.where(believed[owners] & (np.abs(excess) < _BROADER), excess, 0)) / 2)
     # A stretch without a dip is a gap, in a fibril that has a contrast elsewhere.
     point_contrast = at_points(np.where(np.isnan(contrasts), 0 * contrast[owners], contrasts))
     return curves.with_fields(width=point_width, contrast=point_contrast).with_properties(
@@ -66,22 +67,23 @@ def measure_widths(
     )
 
 
-def _measure(curves: Curves, image: NDArray[np.floating], grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:
-    """Return the width and contrast of the mean profile of each curve, which is sampled ``step`` arcsec apart."""
+def _summed_cuts(curves: Curves, image: NDArray[np.floating], grid: SkyGrid) -> Floats:
+    """Return the totals and the counts of `_add_cuts`, whose samples are ``step`` arcsec apart, a row a curve."""
     xy, normal = curves.xy, grid.pixel_steps(1j * curves["tangent"] * curves["step"]).T.copy()
-    sign = -1.0 if bright else 1.0
+    sums, owners = np.zeros((2, len(curves), 2 * _SAMPLES + 1)), curves.owners
+    parts = [slice(*curves.starts[[part.start, part.stop]]) for part in spans(len(curves), _CURVES_AT_ONCE)]
+    thread_map(lambda points: _add_cuts(image, xy[points], normal[points], owners[points], *sums), parts)
+    return sums
+
+
+def _measure(curves: Curves, sums: Floats, grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:
+    """Return the width and contrast of the mean profile of each curve."""
+    (totals, counts), sign = sums, -1.0 if bright else 1.0
+    means = np.where(counts > counts[:, _SAMPLES, None] / 3, totals, np.nan) / np.maximum(counts, 1)
+    # The rises from the centre are averaged, so that gaps do not leave steps.
+    profiles = means + means[:, _SAMPLES, None] * (np.arange(2 * _SAMPLES + 1) != _SAMPLES)
     width, depth, background = (measured := np.full((len(curves), 3), np.nan)).T
-
-    def measure(part: slice) -> None:
-        points = slice(*curves.starts[[part.start, part.stop]])
-        totals, counts = np.zeros((2, part.stop - part.start, 2 * _SAMPLES + 1))
-        _add_cuts(image, xy[points], normal[points], curves.owners[points] - part.start, totals, counts)
-        means = np.where(counts > counts[:, _SAMPLES, None] / 3, totals, np.nan) / np.maximum(counts, 1)
-        # The rises from the centre are averaged, so that gaps do not leave steps.
-        profiles = means + means[:, _SAMPLES, None] * (np.arange(2 * _SAMPLES + 1) != _SAMPLES)
-        _measure_dips(sign * profiles, np.empty(profiles.shape[1]), measured[part])
-
-    thread_map(measure, spans(len(curves), _CURVES_AT_ONCE))
+    _measure_dips(sign * profiles, np.empty(profiles.shape[1]), measured)
     width *= curves.mean(curves["step"])
     # Linear interpolation blurs with a variance of 1/6 pixel squared along each axis.
     along_axes = grid.pixel_matrix.T @ [-curves["tangent"].imag, curves["tangent"].real]

@@ -5,7 +5,6 @@ from astropy.stats import gaussian_fwhm_to_sigma
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril.fibrils.curves.polynomials import smooth_fit
 from sunkit_fibril.fibrils.curves.sampling import sample_across
 
 # Where the probability is read across a line, in pixels. Neighbouring fibrils lie further off.
@@ -13,12 +12,12 @@ _ACROSS = np.linspace(-1.8, 1.8, 7)
 _TANGENT_PIXELS = 3
 _TIP_PIXELS = 5
 # Where the image is read across a valley, how much of the offset found there is believed, and up to how many sigmas.
-_SIGMAS, _IMAGE_SHARE, _LARGEST_SHIFT = np.linspace(-3, 3, 13), 0.85, 0.32
+_SIGMAS, _IMAGE_SHARE, _LARGEST_SHIFT = np.linspace(-3, 3, 13), 0.85, 0.6
 # To first order, a shifted Gaussian is a Gaussian plus its derivative. The background is a straight line.
 _TERMS = np.array([-np.exp(-(_SIGMAS**2) / 2), -_SIGMAS * np.exp(-(_SIGMAS**2) / 2), _SIGMAS**0, _SIGMAS])
 _SOLUTION = np.linalg.pinv(_TERMS)
-# The misfit of the profile is averaged over this many points to either side.
-_MISFIT_REACH = 7
+# The direction and the misfit of the profile are averaged over this many points to either side.
+_VALLEY_REACH = 7
 
 
 def centre_on_crest(pixels: Curves, probability: NDArray[np.float32]) -> Curves:
@@ -46,7 +45,7 @@ def centre_on_valley(
     The field ``misfit`` tells how far the profile around each point departs from a Gaussian, as a share of its depth.
     """
     curves = curves.with_fields(along=curves.along)
-    normal = 1j * np.exp(1j * np.angle(smooth_fit(curves)["slope"]))
+    normal = 1j * curves.tangents(_VALLEY_REACH)
     sigma = np.maximum(gaussian_fwhm_to_sigma * width, 1)
     profile = sample_across(image, curves.points, normal * sigma, _SIGMAS, extend=True)
     fitted = profile @ _SOLUTION
@@ -56,4 +55,4 @@ def centre_on_valley(
     share = _IMAGE_SHARE / (1 + (offset / np.maximum(reach * sigma, 0.6)) ** 4)
     misfit = (profile - fitted @ _TERMS).std(axis=1) / np.maximum(curves.mean(depth), 1e-6)[curves.owners]
     centred = curves.with_points(curves.points + normal * offset * share)
-    return centred.with_fields(misfit=np.sqrt(curves.smooth(misfit**2, _MISFIT_REACH)))
+    return centred.with_fields(misfit=np.sqrt(curves.smooth(misfit**2, _VALLEY_REACH)))

@@ -9,6 +9,7 @@ from torch.nn import functional
 from sunkit_fibril.fibrils.centrelines.angle_error import DEFAULT_POWERS
 from sunkit_fibril.fibrils.centrelines.confidence import TERMS
 from sunkit_fibril.fibrils.network.continuity import ContinuityNetwork
+from sunkit_fibril.fibrils.network.symmetry import symmetrise
 from sunkit_fibril.fibrils.network.views import CELL_COLUMNS, CELL_ROWS, END, OUTPUTS, PRESENCE
 
 # The usual value of each output, and roughly its spread, so that the head's weights are all of one size.
@@ -67,12 +68,18 @@ class OrientedNetwork(nn.Module):
         self.register_buffer("angle_error_powers", torch.tensor(DEFAULT_POWERS))
         for layer in (self.stem, *self.downs):
             nn.init.kaiming_normal_(layer.weight)
+        symmetrise(self.named_parameters())
+        # The mean of four copies has half their spread.
+        for kernel in (weight for weight in self.parameters() if weight.ndim == 4):
+            kernel.data *= 2
         # It learns by itself, once the trails are known.
         self.continuity = ContinuityNetwork().requires_grad_(False)
 
     def stages(self, cells: Tensor) -> list[Tensor]:
         """Return the features of the five stages for ``cells``. All have axes (view, row, column, channel)."""
-        sums = functional.conv2d(channels_first(cells.mean(dim=-1, keepdim=True)), self.lines, padding=_LINE_REACH)
+        # Along so short an axis, a product is several times faster than torch's mean.
+        means = cells @ cells.new_full((cells.shape[-1], 1), 1 / cells.shape[-1])
+        sums = functional.conv2d(channels_first(means), self.lines, padding=_LINE_REACH)
         fine = _residual(self.encoders[0], self.stem(channels_first(cells)).add_(self.line_stem(sums)).relu_())
         middle = _residual(self.encoders[1], self.downs[0](fine).relu_())
         coarse = self.downs[1](middle).relu_()
@@ -82,31 +89,39 @@ class OrientedNetwork(nn.Module):
         last = _residual(self.decoders[0], self.ups[0](rising).add_(fine).relu_())
         return [stage.permute(0, 2, 3, 1) for stage in (fine, middle, coarse, rising, last)]
 
-    def describe(self, stages: list[Tensor]) -> Tensor:
-        """Return the outputs under the most probable weights."""
-        fine, middle, coarse, rising = (stage @ weights for stage, weights in zip(stages, self.readings, strict=False))
-        outputs = self.head(stages[-1]) * stages[-1].new_tensor(_SPREAD) + stages[-1].new_tensor(_USUAL)
-        outputs[..., PRESENCE] += fine + _doubled(middle + rising + _doubled(coarse))
+    def logits(self, stages: list[Tensor]) -> Tensor:
+        """Return the logit of a fibril in every cell, under the most probable weights."""
+        readings = [*self.readings, _SPREAD[PRESENCE] * self.head.weight[PRESENCE]]
+        fine, middle, coarse, rising, last = (stage @ weights for stage, weights in zip(stages, readings, strict=True))
+        bias = _SPREAD[PRESENCE] * self.head.bias[PRESENCE] + _USUAL[PRESENCE]
+        return fine + last + _doubled(middle + rising + _doubled(coarse + bias))
+
+    def _outputs(self, last: Tensor, logits: Tensor) -> Tensor:
+        outputs = self.head(last) * last.new_tensor(_SPREAD) + last.new_tensor(_USUAL)
+        outputs[..., PRESENCE] = logits
         return outputs
 
     def forward(self, cells: Tensor) -> Tensor:
         """Return the outputs, with axes (view, row, column, output)."""
-        return self.describe(self.stages(cells))
+        stages = self.stages(cells)
+        return self._outputs(stages[-1], self.logits(stages))
 
     def draw_weights(self, samples: int, seed: int) -> Tensor:
         """Return departures of the readings' weights, a column a sample, in opposite pairs that converge sooner."""
         normal = torch.randn(len(self.posterior), (samples + 1) // 2, generator=torch.Generator().manual_seed(seed))
         return self.posterior @ torch.cat([normal, -normal], dim=1)[:, :samples].to(self.posterior.device)
 
-    def predict(self, cells: Tensor, window: tuple[slice, slice], departures: Tensor) -> tuple[Tensor, Tensor]:
+    def predict(
+        self, cells: Tensor, window: tuple[slice, slice], departures: Tensor, prior: float = 0
+    ) -> tuple[Tensor, Tensor]:
         """Return the row and column of the cells in a ``window`` that may hold a fibril, and their outputs."""
         stages = self.stages(cells[None])
-        outputs = self.describe(stages)[0][window]
-        places = (outputs[..., PRESENCE] > _MIN_LOGIT).nonzero()
+        logits = self.logits(stages)[0][window] + prior
+        places = (logits > _MIN_LOGIT).nonzero()
         rows, columns = places.T
-        outputs = functional.pad(outputs[rows, columns], (0, 1))
-        logits = outputs[:, PRESENCE, None]
         features = read_stages(stages, 0, rows + window[0].start, columns + window[1].start)
+        outputs = functional.pad(self._outputs(features[:, -self.width :], logits[rows, columns]), (0, 1))
+        logits = outputs[:, PRESENCE, None]
         mean = square = torch.zeros_like(logits[:, 0])
         for group in departures.split(_SAMPLES_AT_ONCE, dim=1):
             sampled = torch.addmm(logits, features, group).sigmoid_()

@@ -21,14 +21,24 @@ from sunkit_fibril.fibrils.network.views import (
 )
 from sunkit_fibril.fibrils.pyramid import Level
 
-# The most cells along a side of a tile, and those that it reads beyond what it gives.
-_TILE, _OVERLAP = 288, 16
+# The most rows of cells in a tile, the cells that it reads beyond what it gives, and its columns over its rows.
+_TILE, _OVERLAP, _ELONGATION = 176, 16, 3
 
 
 def survey(
-    network: OrientedNetwork, levels: Sequence[Level], *, samples: int, seed: int, anchor: tuple[int, int] = (0, 0)
+    network: OrientedNetwork,
+    levels: Sequence[Level],
+    *,
+    samples: int,
+    seed: int,
+    anchor: tuple[int, int] = (0, 0),
+    prior: float = 0,
 ) -> Evidence:
-    """Return the outputs, with the mean and variance of presence over the samples. Cells are laid from ``anchor``."""
+    """
+    Return the outputs, with the mean and variance of presence over the samples.
+
+    Cells are laid from ``anchor``, and ``prior`` is added to the logits of the finest level.
+    """
     views = [(level, view) for level in levels for view in _views(level, complex(*anchor[::-1]), network.stride)]
     starts = np.cumsum([0] + [view.rows * view.columns for _, view in views])
     # Only the rows that are written take up memory.
@@ -37,13 +47,16 @@ def survey(
     tiles = [
         (index, *tile)
         for index, (level, view) in enumerate(views)
-        for tile in cut_into_tiles(_filled(level, view, network.stride), network.stride, _TILE, _OVERLAP, 0)
+        for tile in cut_into_tiles(
+            _filled(level, view, network.stride), network.stride, _TILE, _OVERLAP, 0, _ELONGATION
+        )
     ]
     with torch.inference_mode(), progress_bar(len(tiles), "Tracing", unit="tile") as bar:
         for index, outer, inner, window in tiles:
             level, view = views[index]
             pixels = torch.from_numpy(sample_view(level.contrast, view.part(*outer))).to(device)
-            places, outputs = (part.cpu().numpy() for part in network.predict(pixels, window, weights))
+            found = network.predict(pixels, window, weights, prior * (level is levels[0]))
+            places, outputs = (part.cpu().numpy() for part in found)
             plane = slots[starts[index] : starts[index + 1]].reshape(view.rows, view.columns)
             plane[inner][*places.T] = used + np.arange(len(outputs))
             cells[used : used + len(outputs)], used = outputs, used + len(outputs)

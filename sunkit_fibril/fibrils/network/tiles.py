@@ -16,20 +16,20 @@ class Tile(NamedTuple):
     window: tuple[slice, slice]
 
 
-def cut_into_tiles(filled: NDArray[np.bool_], stride: int, side: int, overlap: int, rim: int) -> list[Tile]:
+def cut_into_tiles(
+    filled: NDArray[np.bool_], stride: int, side: int, overlap: int, rim: int, elongation: int = 1
+) -> list[Tile]:
     """
-    Return tiles of up to ``side``, given which squares of ``stride`` are ``filled`` with data.
+    Return tiles of up to ``side`` rows and ``elongation`` times as many columns.
 
-    A tile reads ``overlap`` into its neighbours, and ``rim`` beyond the data. Each row of tiles spans only its own
-    data, which saves the sky around a full disk.
+    ``filled`` tells which squares of ``stride`` hold data. A tile reads ``overlap`` into its neighbours, and ``rim``
+    beyond the data. Each row of tiles spans only its own data, which saves the corners of a turned image or a disk.
     """
     tiles = []
     for across in _spans(np.flatnonzero(filled.any(axis=1)), len(filled), stride, side, overlap, rim):
         band = filled[across[1].start // stride : across[1].stop // stride]
-        tiles += [
-            Tile(*zip(across, along, strict=True))
-            for along in _spans(np.flatnonzero(band.any(axis=0)), filled.shape[1], stride, side, overlap, rim)
-        ]
+        columns = _spans(np.flatnonzero(band.any(axis=0)), filled.shape[1], stride, elongation * side, overlap, rim)
+        tiles += [Tile(*zip(across, along, strict=True)) for along in columns]
     return tiles
 
 

@@ -1,6 +1,6 @@
 """The default method: from the working image, through both networks, to smooth curves with their errors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from scipy import ndimage
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats
 from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms
-from sunkit_fibril.fibrils.centrelines.candidates import plausible
-from sunkit_fibril.fibrils.centrelines.confidence import confidence, disk_terms, fibril_terms
+from sunkit_fibril.fibrils.centrelines.candidates import plausible, without_sunspots
+from sunkit_fibril.fibrils.centrelines.confidence import DISK_PRIOR, confidence, disk_terms, fibril_terms
 from sunkit_fibril.fibrils.centrelines.consensus import consensus
 from sunkit_fibril.fibrils.centrelines.fitting import fit_curves
 from sunkit_fibril.fibrils.centrelines.following import follow_fibrils, typical
@@ -46,12 +46,13 @@ def follow(
     step: float = 0,
     within: NDArray[np.bool_] | None = None,
     anchor: tuple[int, int] = (0, 0),
+    coarse_disk: bool = False,
     samples: int = 16,
     seed: int = 0,
 ) -> Followed:
     """Return the trails in an image whose digitisation is ``step``."""
     levels = make_pyramid(intensity, valid, step, anchor)
-    evidence = survey(network, levels, samples=samples, seed=seed, anchor=anchor)
+    evidence = survey(network, levels, samples=samples, seed=seed, anchor=anchor, prior=DISK_PRIOR * coarse_disk)
     return Followed(levels, in_steps(follow_fibrils(evidence, valid if within is None else within)))
 
 
@@ -69,11 +70,11 @@ def candidates(
 ) -> tuple[Curves, Floats]:
     """Return the curves that may be fibrils, and the terms of their confidence."""
     image, valid, step = prepared.working.intensity, prepared.working.valid, prepared.working.step
-    followed = follow(
-        network, image, valid, step=step, within=prepared.open, anchor=prepared.anchor, samples=samples, seed=seed
-    )
+    place: dict[str, Any] = {"within": prepared.open, "anchor": prepared.anchor, "coarse_disk": prepared.coarse_disk}
+    followed = follow(network, image, valid, step=step, samples=samples, seed=seed, **place)
     fibrils = plausible(link(network, followed, samples=samples, seed=seed), image, prepared.open, step)
     if prepared.coarse_disk:
+        fibrils = without_sunspots(fibrils, image, valid, prepared.working_pixel)
         return fibrils, disk_terms(fibrils, image, valid, prepared.working_pixel, foreshortening(prepared, fibrils))
     return fibrils, fibril_terms(fibrils, image)
 

@@ -29,9 +29,9 @@ from sunkit_fibril.fibrils.training.truth import Frame, Scene, view_targets
 # The views of a batch, how many of them are repeated at another angle, and their size in cells.
 _VIEWS, _TWINS, _ROWS, _COLUMNS = 10, 4, 48, 40
 # Making a scene costs as much as learning from five views of it, so each serves for many steps.
-_KEPT_SCENES, _NEW_SCENES = 300, 0.5
+_KEPT_SCENES, _NEW_SCENES = 300, 0.35
 # Real scenes are also held to their own verdicts, made this much surer, once the network has learned from labels.
-_SHARPENING, _STEADINESS, _STEADYING_STEPS = 1.4, 2.2, 500
+_SHARPENING, _STEADINESS, _STEADYING_STEPS = 1.4, 2.2, 2000
 # In radians. A twin is turned by up to this, and answers for the fibrils within it of both views.
 _TWIN_ANGLE = 0.4
 # The weight of each measure in the loss, and the error beyond which that grows only linearly.

@@ -49,6 +49,8 @@ def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, step
         return
     rng = np.random.default_rng([seed, 2])
     verdicts = [judge_scene(network, random_scene(frames, rng, 0.6)) for _ in range(min(steps // 20, 320))]
+    if empty := [frame for frame in frames if not (len(frame.truth) or frame.coarse)]:
+        verdicts += [judge_scene(network, random_scene(empty, rng, 1)) for _ in range(len(verdicts) // 2)]
     changes = [np.empty((0, 3))]
     resolved = [frame for frame in frames if len(frame.truth) and not frame.coarse]
     for _ in range(min(steps // 150, 40) if resolved else 0):
@@ -104,7 +106,8 @@ def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
 
 def judge_scene(network: OrientedNetwork, scene: Scene, disk_pixel: float | None = None) -> Verdicts:
     """Call a curve real if 70% of it lies on a true centre line. Those that may be unlabelled fibrils are left out."""
-    fibrils, truth = _fibrils(network, scene.intensity, scene.valid), scene.truth
+    followed = follow(network, scene.intensity, scene.valid, coarse_disk=disk_pixel is not None)
+    fibrils, truth = _fibrils(network, scene.intensity, scene.valid, followed), scene.truth
     distance, nearest = KDTree(truth.xy).query(fibrils.xy)
     on_truth = distance < np.append(np.maximum(truth["width"] / 3, 2), 0)[nearest]
     known = np.ones(len(fibrils), bool)
@@ -120,7 +123,7 @@ def judge_scene(network: OrientedNetwork, scene: Scene, disk_pixel: float | None
 
 def _compare(fibrils: Curves, others: Curves) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
     """
-    Tell which curves lie for 70% of their length on those of a twin.
+    Tell which curves come back in a twin: one of its curves covers 70% of them, and is not much longer.
 
     Also returns a row for each that meets one: the change of its length, and the joint scatter and step of the two.
     """
@@ -133,7 +136,8 @@ def _compare(fibrils: Curves, others: Curves) -> tuple[NDArray[np.bool_], NDArra
     one, other = fibrils.select(paired), others.select(shared.argmax(axis=1)[paired])
     scatter = np.hypot(*(each.properties["length_scatter"] for each in (one, other)))
     step = np.hypot(*(each.mean(step_length(each)) for each in (one, other)))
-    return shared.sum(axis=1) >= 0.7, np.column_stack([one.lengths - other.lengths, scatter, step])
+    same = (shared.max(axis=1) >= 0.7) & (0.7 * np.append(others.lengths, 0)[shared.argmax(axis=1)] < fibrils.lengths)
+    return same, np.column_stack([one.lengths - other.lengths, scatter, step])
 
 
 def traced_lines(network: OrientedNetwork, frame: Frame) -> NDArray[np.bool_]:

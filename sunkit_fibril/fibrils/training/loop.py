@@ -18,6 +18,7 @@ from sunkit_fibril.fibrils.metrics import fcfp, thicken
 from sunkit_fibril.fibrils.network.building import Network
 from sunkit_fibril.fibrils.network.inference import predict
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
+from sunkit_fibril.fibrils.network.symmetry import is_symmetric, symmetrise
 from sunkit_fibril.fibrils.network.weights import StoredModel, read_model, write_model
 from sunkit_fibril.fibrils.training.calibration import traced_lines
 from sunkit_fibril.fibrils.training.recipes import RECIPES, BatchSource
@@ -37,6 +38,9 @@ class TrainingRun:
         self.network, self.settings, self.checkpoint = network, settings, checkpoint
         self.recipe = RECIPES[network.architecture]
         self.optimisers = self.recipe.optimisers(network, settings["learning_rate"])
+        # Weights that start without the symmetry, as those of version 2 do, would be ruined by it.
+        learning = [(name, weight) for name, weight in network.named_parameters() if weight.requires_grad]
+        self.tied = learning if isinstance(network, OrientedNetwork) and is_symmetric(learning) else []
         self.step, self.loss = 0, 0.0
         self.history: list[list[float]] = []
 
@@ -112,10 +116,12 @@ class TrainingRun:
     def _descend(self, loss: torch.Tensor) -> None:
         self.network.zero_grad()
         loss.backward()
+        symmetrise((name, weight.grad) for name, weight in self.tied if weight.grad is not None)
         for optimiser in self.optimisers:
             share = self.recipe.schedule(self.step / self.settings["steps"])
             optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * share
             optimiser.step()
+        symmetrise(self.tied)
         self.step += 1
         self.loss += (loss.item() - self.loss) / min(self.step, 100)
 

@@ -30,8 +30,8 @@ def fit_posterior(network: OrientedNetwork, frames: Sequence[Frame], seed: int, 
     Set the Laplace approximation from ``count`` batches, widened along the features that only artefacts produce.
 
     The cells of a scene are far from independent, so their number would make it much too narrow. It is scaled instead
-    to the network's disagreement with itself when a view is mirrored, which can come only from the weights. The
-    widening is a prior, which says that the network should be unsure of what it was never taught.
+    to the network's disagreement with itself when a view is moved by a cell, which can come only from the weights.
+    The widening is a prior, which says that the network should be unsure of what it was never taught.
     """
     device, batches = network.posterior.device, Batches(frames, seed)
     usual, unusual = torch.zeros((2, *network.posterior.shape), dtype=torch.float64)
@@ -39,16 +39,16 @@ def fit_posterior(network: OrientedNetwork, frames: Sequence[Frame], seed: int, 
     for step in range(count):
         cells, targets, *_ = (torch.from_numpy(array).to(device) for array in batches(step))
         stages = network.stages(cells)
-        logits = network.describe(stages)[..., PRESENCE]
-        mirrored = network(cells.flip(1).roll(cells.shape[-1] // 2, -1)).flip(1)[..., PRESENCE]
+        logits = network.logits(stages)
+        moved = network.logits(network.stages(cells.roll((1, 1), (1, 2)))).roll((-1, -1), (1, 2))
         curvature = logits.sigmoid() * (-logits).sigmoid() * (targets[..., PRESENCE, 1] > 0)
         usual += _second_moments(stages, curvature + 0.05 * (logits > 0))
-        disagreement += float((curvature * (logits - mirrored).square()).sum()) / 2
+        disagreement += float((curvature * (logits - moved).square()).sum()) / 2
         total += float(curvature.sum())
 
         rng = np.random.default_rng([seed, 3, step])
         stages = network.stages(torch.from_numpy(np.stack([_spoiled_view(frames, rng) for _ in range(2)])).to(device))
-        unusual += _second_moments(stages, network.describe(stages)[..., PRESENCE].sigmoid())
+        unusual += _second_moments(stages, network.logits(stages).sigmoid())
     values, vectors = torch.linalg.eigh(usual / count)
     whitening = vectors / (values.clamp(min=0) + _RIDGE * values.mean() + 1e-12).sqrt()
     excess, directions = torch.linalg.eigh(whitening.T @ unusual @ whitening / count)

@@ -17,6 +17,10 @@ from sunkit_fibril.fibrils.training.truth import Frame, Scene, doubtful_valleys,
 from sunkit_fibril.fibrils.working_image import resize_mask, resize_valid
 
 SHAPE = (304, 304)
+# Those of the kinds of sky in `simulated_image`.
+_SHARES = (0.17, 0.18, 0.2, 0.18, 0.11, 0.08, 0.08)
+#: Shares that give only lone fibrils, filaments and granulation.
+SPARSE = (0, 0, 0, 0.5, 0.5, 0, 0)
 
 
 class Drawing(NamedTuple):
@@ -28,23 +32,25 @@ class Drawing(NamedTuple):
     certainty: float = 1.0
 
 
-def random_scene(frames: Sequence[Frame], rng: Generator, real_share: float = 0.45) -> Scene:
+def random_scene(
+    frames: Sequence[Frame], rng: Generator, real_share: float = 0.45, shares: Sequence[float] = _SHARES
+) -> Scene:
     """Return a scene of a random kind. Real frames are resolved fields, full disks, or images that hold no fibril."""
     if rng.random() < real_share:
         kind = rng.choice(3, p=[0.5, 0.3, 0.2])
         group = [frame for frame in frames if (int(frame.coarse) if len(frame.truth) else 2) == kind] or frames
         if scene := _planted(group[int(rng.integers(len(group)))], rng):
             return scene
-    image, valid, sky = simulated_image(rng)
+    image, valid, sky = simulated_image(rng, shares)
     contrast = local_contrast(image, valid, intensity_step(sample_of(image, valid)))
     doubt = doubtful_valleys(contrast) if sky.certainty < 1 else None
     return Scene(image, contrast, valid, seen_in(sky.truth, contrast), doubt, sky.certainty)
 
 
-def simulated_image(rng: Generator) -> tuple[Plane, NDArray[np.bool_], Drawing]:
+def simulated_image(rng: Generator, shares: Sequence[float] = _SHARES) -> tuple[Plane, NDArray[np.bool_], Drawing]:
     """Return a sky of a random kind as a random telescope would see it, its valid pixels, and the sky itself."""
     kinds = (_crowded, _canopy, _plage, _scattered, _photosphere, _empty, _clouds)
-    sky = kinds[rng.choice(len(kinds), p=[0.17, 0.18, 0.2, 0.18, 0.11, 0.08, 0.08])](rng)
+    sky = kinds[rng.choice(len(kinds), p=shares)](rng)
     return *_spoil(sky.image, rng), sky
 
 

@@ -8,7 +8,7 @@ describes.
 import argparse
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 
 import astropy.units as u
@@ -17,14 +17,14 @@ import sunpy.map
 from astropy.io import fits
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import fft, ndimage
+from scipy import ndimage
 from scipy.spatial import KDTree
-from skimage.filters import window
 
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.disk.surface import radial_distance
 from sunkit_fibril._world.grid import Floats, SkyGrid
-from sunkit_fibril.fibrils.centrelines.confidence import DEPTH
+from sunkit_fibril.data.simulate.grounds import scrambled
+from sunkit_fibril.fibrils.centrelines.confidence import confidence
 from sunkit_fibril.fibrils.curves.resampling import resample
 from sunkit_fibril.fibrils.network.building import choose_device, on_device
 from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
@@ -37,18 +37,19 @@ from sunkit_fibril.fibrils.training.continuity import teach_continuity
 from sunkit_fibril.fibrils.training.data import frame_from_lines, make_frames, read_training_folder
 from sunkit_fibril.fibrils.training.loop import TrainingRun
 from sunkit_fibril.fibrils.training.recipes import RECIPES
-from sunkit_fibril.fibrils.training.scenes import SHAPE, random_scene
+from sunkit_fibril.fibrils.training.scenes import SHAPE, SPARSE, random_scene
 from sunkit_fibril.fibrils.training.truth import Frame, join_truths
 from sunkit_fibril.fibrils.training.twins import random_twins
 from sunkit_fibril.io.atomic import check_writable
 from sunkit_fibril.io.images import read_map
 
-_STEPS = 25_500
+_STEPS = 20_000
 # The days whose two BBSO frames calibrate the confidence on full disks. The later days are left for the benchmarks.
 _BBSO_DAYS = ("20150801", "20150802")
 # Hours later, a fibril lies within so many pixels and radians of where the solar rotation takes it.
 _DRIFT, _TURN = 10, np.radians(30)
-_GONG_PIXEL, _LOG_FILAMENT_DEPTH = 1.05, 1.7
+# The pixel of the planted scenes in arcsec, and about how many curves those BBSO disks list.
+_GONG_PIXEL, _LISTED = 1.05, 450
 #: The GST frames that the benchmarks use, by their place in time. Two on each side are not trained on either.
 HELD_OUT = range(10, 221, 40)
 # The first frames closely follow the paper's test image, and frame 205737 is a failed speckle reconstruction.
@@ -109,11 +110,7 @@ def granulation_frame(picture: Path) -> Frame:
 def scrambled_frame(frame: Frame, rng: np.random.Generator) -> Frame:
     """Return noise that has the power of the middle of a frame at every scale, and no direction."""
     middle = frame.intensity[tuple(slice(side // 2 - 256, side // 2 + 256) for side in frame.valid.shape)].astype(float)
-    power = np.abs(fft.fft2((middle - middle.mean()) * window("hann", middle.shape))) ** 2
-    ring = np.round(512 * np.hypot(*np.meshgrid(fft.fftfreq(512), fft.fftfreq(512)))).astype(int)
-    amplitude = np.sqrt(ndimage.mean(power, ring, np.arange(ring.max() + 1)))[ring]
-    noise = fft.ifft2(amplitude * fft.fft2(rng.normal(size=middle.shape))).real
-    return empty_frame(noise, np.ones(noise.shape, bool), frame.zoom, coarse=frame.coarse)
+    return empty_frame(scrambled(middle, rng), np.ones(middle.shape, bool), frame.zoom, coarse=frame.coarse)
 
 
 def _smooth_along(contrast: NDArray[np.float32], angles: NDArray[np.floating]) -> NDArray[np.float32]:
@@ -125,18 +122,26 @@ def _smooth_along(contrast: NDArray[np.float32], angles: NDArray[np.floating]) -
 def calibrate_disks(network: OrientedNetwork, folder: Path, frames: Sequence[Frame]) -> None:
     """Fit the confidence on full disks: to what a frame hours later shows too, and to scenes cut from ``frames``."""
     rng = np.random.default_rng(0)
-    scenes = (judge_scene(network, random_scene(frames, rng, 1), _GONG_PIXEL) for _ in range(120))
-    # Planted fibrils do not say which would last for hours. Only filaments and sunspots are that deep.
-    verdicts = [(terms[deep := terms[:, DEPTH] > _LOG_FILAMENT_DEPTH], real[deep]) for terms, real in scenes]
-    for day in _BBSO_DAYS:
-        disks = [_disk(network, path) for path in sorted(folder.glob(f"bbso_halph_fl_{day}_*"))]
-        for (grid, fibrils, terms), (later, others, _) in permutations(disks, 2):
-            x, y = later.to_pixels(grid.carry(grid.to_sky(*fibrils.xy.T), later))
-            moved = fibrils.with_points(np.nan_to_num(x + 1j * y))
-            distance, nearest = KDTree(others.xy).query(moved.xy)
-            turn = np.abs(np.angle((moved.tangents() / others.tangents()[nearest]) ** 2)) / 2
-            verdicts.append((terms, moved.mean(1.0 * ((distance < _DRIFT) & (turn < _TURN))) > 0.4))
-    fit_confidence(network.calibration[1], verdicts)
+    scenes = (judge_scene(network, random_scene(frames, rng, 1), _GONG_PIXEL) for _ in range(240))
+    # Planted fibrils do not say which would last for hours, so only their filaments and sunspots count.
+    planted = [(terms[deep := terms[:, 0] > 0.5], real[deep]) for terms, real in scenes]
+    days = [[_disk(network, path) for path in sorted(folder.glob(f"bbso_halph_fl_{day}_*"))] for day in _BBSO_DAYS]
+    # Only a listed curve can confirm another, so the fit is repeated with the likeliest of the first.
+    for count in (None, _LISTED):
+        verdicts = []
+        for (grid, fibrils, terms), (later, others, other_terms) in chain(*(permutations(day) for day in days)):
+            listed = others.select(np.argsort(-confidence(other_terms, network.calibration.cpu().numpy()))[:count])
+            verdicts.append((terms, confirmed(fibrils, grid, listed, later)))
+        fit_confidence(network.calibration[1], planted + verdicts)
+
+
+def confirmed(curves: Curves, grid: SkyGrid, others: Curves, other_grid: SkyGrid) -> NDArray[np.bool_]:
+    """Tell which curves lie, for 40% of their length, along those of a disk that was seen hours apart."""
+    x, y = other_grid.to_pixels(grid.carry(grid.to_sky(*curves.xy.T), other_grid))
+    moved = curves.with_points(np.nan_to_num(x + 1j * y))
+    distance, nearest = KDTree(others.xy).query(moved.xy)
+    turn = np.abs(np.angle((moved.tangents() / others.tangents()[nearest]) ** 2)) / 2
+    return moved.mean(1.0 * ((distance < _DRIFT) & (turn < _TURN))) > 0.4
 
 
 def _disk(network: OrientedNetwork, path: Path) -> tuple[SkyGrid, Curves, Floats]:
@@ -156,7 +161,8 @@ def main() -> None:
     fields = gst_frames(data / "gst/train")
     disks = [gong_frame(path, data / "headers/gong.header") for path in sorted((data / "gong_clear").iterdir())[::2]]
     empty = [scrambled_frame(frame, rng) for frame in disks + fields[::10]]
-    frames = fields + disks + empty + 12 * [granulation_frame(data / "crisp/sunspot_wideband.png")]
+    granulation = [granulation_frame(data / "crisp/sunspot_wideband.png")]
+    frames = fields + disks + empty + 12 * granulation
 
     network = on_device(OrientedNetwork(OrientedNetwork.default_width), choose_device(None))
     network.load_state_dict(shipped_continuity(), strict=False)
@@ -165,11 +171,14 @@ def main() -> None:
     run.resume(discard=False)
     run.finish(frames, [])
 
-    # Fibrils planted in real frames are few in a scene, and are the only truth on real ground.
-    scenes = [random_scene(*((fields, rng, 1) if index % 2 else (frames, rng))) for index in range(steps // 20 + 1)]
+    # A scene holds few planted fibrils, which are the only truth on real ground, and few kinks, gaps and false trails.
+    count = range(steps // 100 + 1)
+    kinds = ((fields, 1.0), (frames, 0.25), (frames, 0.25), (granulation, 1.0))
+    scenes = [random_scene(some, rng, real_share) for _ in count for some, real_share in kinds]
+    scenes += [random_scene(frames, rng, 0, SPARSE) for _ in count]
     followed = [(scene, follow(network, scene.intensity, scene.valid)) for scene in scenes]
     pairs = [random_twins(network, fields + disks, SHAPE[0], rng) for _ in range(steps // 150 + 1)]
-    teach_continuity(network, followed, pairs, (0.01, 0.006, 0.005), steps // 25 + 1)
+    teach_continuity(network, followed, pairs, [0.004], steps // 16 + 1)
     calibrate(network, frames, 0, steps)
     calibrate_disks(network, data / "bbso_2015", disks + empty[: len(disks)])
     write_model(output, StoredModel(network, {"training": settings}, {}), overwrite=False)

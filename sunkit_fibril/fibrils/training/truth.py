@@ -181,11 +181,11 @@ def _mark_fibrils(
             if cost >= best[row, column]:
                 continue
             best[row, column] = cost
-            cell, meacountedd = targets[row, column], weight[point] * exactness[point] * (1 if counted else 0.3)
+            cell, measured = targets[row, column], weight[point] * exactness[point] * (1 if counted else 0.3)
             ending = from_end[point] < max(4.0, 0.7 * width)
             cell[PRESENCE, 0], cell[PRESENCE, 1] = 1, counted
-            cell[OFFSET, 0], cell[OFFSET, 1] = offset, meacountedd / max(1.0, width / 6)
-            cell[ANGLE, 0], cell[ANGLE, 1] = angle, meacountedd
-            cell[WIDTH, 0], cell[WIDTH, 1] = np.log(width), meacountedd
-            cell[STRENGTH, 0], cell[STRENGTH, 1] = np.log(contrast[point]), meacountedd
+            cell[OFFSET, 0], cell[OFFSET, 1] = offset, measured / max(1.0, width / 6)
+            cell[ANGLE, 0], cell[ANGLE, 1] = angle, measured
+            cell[WIDTH, 0], cell[WIDTH, 1] = np.log(width), measured
+            cell[STRENGTH, 0], cell[STRENGTH, 1] = np.log(contrast[point]), measured
             cell[END, 0], cell[END, 1] = ending, counted * np.isfinite(from_end[point])

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 import sunkit_fibril as sf
 from sunkit_fibril.fibrils.metrics import centre_line_scores, thicken
+from sunkit_fibril.fibrils.network.symmetry import is_symmetric
 from sunkit_fibril.fibrils.network.views import PRESENCE
 from sunkit_fibril.fibrils.network.weights import read_model, write_model
 from sunkit_fibril.fibrils.training.batches import Batches
@@ -33,6 +34,9 @@ def checksum(path):
 def test_training_learns(pairs, tmp_path):
     report = sf.train(*pairs, output=tmp_path / "model", width=8, steps=40)
     assert report.held_out == [1]
+    assert is_symmetric(
+        named for named in read_model(report.model).network.named_parameters() if "continuity" not in named[0]
+    )
     # The loss also falls for a network that only learns how rare fibrils are. That one scores 1 here.
     cells, targets, *_ = Batches(make_frames(pairs[0][1:2], pairs[1][1:2], "dark"), seed=1)(0)
     with torch.no_grad():
