@@ -85,20 +85,28 @@ def _turned(frame: np.ndarray, arcsec: float, degrees: float, mirror: bool) -> t
     return tracing, lines._replace(xy=np.column_stack([points.real, points.imag]))
 
 
-def two_ways(frame: np.ndarray, arcsec: float, seed: int) -> dict[str, float]:
-    """Compare tracings of one frame that is mirrored and turned, or that has other pixels."""
+def _turned_pair(frame: np.ndarray, arcsec: float, seed: int) -> dict[str, float]:
     angles = np.random.default_rng(seed).uniform(0, 180, 2)
     (one, first), (two, second) = _turned(frame, arcsec, angles[0], False), _turned(frame, arcsec, angles[1], True)
     best, covered, _ = match(first, second)
     ours, theirs = one.catalog[covered >= 0.3], two.catalog[best[covered >= 0.3]]
     change, precise = np.abs(ours["length"] - theirs["length"]), ours["length_error"] < 0.1 * ours["length"]
-    plain, finer = trace(frame, arcsec), trace(frame, arcsec / 4)
-    enlarged = trace(ndimage.zoom(frame, 1.7, order=5), arcsec / 1.7)
     return {
         "Mirrored and turned: the same fibrils": _same_share(first, second),
         "``length_error`` covers the change": np.mean(change <= np.hypot(ours["length_error"], theirs["length_error"])),
         "Fibrils with an error under 10%": precise.mean(),
         "those whose length holds to 25%": np.sum(precise & (change < 0.25 * ours["length"])) / max(precise.sum(), 1),
+    }
+
+
+def two_ways(frame: np.ndarray, arcsec: float) -> dict[str, float]:
+    """Compare tracings of one frame that is mirrored and turned, or that has other pixels."""
+    # A few long fibrils decide much of the score of one pair.
+    pairs = [_turned_pair(frame, arcsec, seed) for seed in range(6)]
+    plain, finer = trace(frame, arcsec), trace(frame, arcsec / 4)
+    enlarged = trace(ndimage.zoom(frame, 1.7, order=5), arcsec / 1.7)
+    return {name: np.mean([pair[name] for pair in pairs]) for name in pairs[0]} | {
+        "The same fibrils, in the worst pair": min(pair["Mirrored and turned: the same fibrils"] for pair in pairs),
         "Declared four times finer: the same fibrils": _same_share(_thin_lines(plain), _thin_lines(finer)),
         "Count on pixels 1.7 times finer, over the count": len(enlarged) / len(plain),
     }
@@ -127,7 +135,7 @@ def _chance_curves(path: Path) -> int:
 def run() -> list[Table]:
     data = real_data()
     nvst = _picture(sorted((data / "nvst").glob("*.jpg"))[5])
-    columns = [two_ways(frames()[0][0], 0.1, 0), two_ways(nvst, 0.165, 0)]
+    columns = [two_ways(frames()[0][0], 0.1), two_ways(nvst, 0.165)]
     quiet, spot = (
         trace(_picture(data / f"crisp/{name}.png"), 0.059).catalog["length"].value.sum()
         for name in ("quiet_wideband", "sunspot_8542")
@@ -147,6 +155,7 @@ def run() -> list[Table]:
             "One frame, traced in two ways",
             ["measure", "GST", "NVST"],
             [[name, *(column[name] for column in columns)] for name in columns[0]],
+            "The first four rows are means over six pairs of random angles. "
             "The same fibrils are the share of the traced length that comes back as curves which each cover 70% of the "
             "other, within 2 pixels. Lengths are compared where 30% of a fibril comes back, and the joint error should "
             "cover 68% of the changes. The network was trained on neither frame.",
