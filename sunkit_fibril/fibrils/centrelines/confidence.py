@@ -43,8 +43,8 @@ def disk_terms(
     """
     Return the terms for a full disk whose working ``pixel`` is given in arcsec.
 
-    There, a deep curve is a filament, which is judged by its shape. A faint one is a chance alignment of
-    mottles, unless it lies in the combed texture of an active region among others that run the same way.
+    There, a deep curve is a filament, which is judged by its shape. A faint one is a chance alignment of mottles,
+    unless it lies in the combed texture of an active region among others that run the same way.
     """
     shape = tuple(max(round(side * min(pixel / _PIXEL, 1)), 2) for side in valid.shape)
     image, seen = resize(intensity * valid, shape), resize(valid.astype(np.float32), shape, linear=True) > 0.99

@@ -74,7 +74,7 @@ def _views(level: Level, anchor: complex, stride: int) -> Iterator[View]:
     # Between four pixels, so that the views along the rows and columns need no interpolation.
     pivot = (anchor - (0.5 + 0.5j) - level.origin) / level.pixel_size
     corners = np.array([0, columns - 1, 1j * (rows - 1), complex(columns - 1, rows - 1)]) - pivot
-    # Every second view is upside down, so that the network's own asymmetry averages out between neighbours.
+    # Every second view is upside down, which averages out the asymmetry of weights that are not tied.
     for along in np.exp(1j * np.pi * np.arange(DIRECTIONS) * (1 + 1 / DIRECTIONS)).tolist():
         x, y = (corners / along).real / (stride * CELL_COLUMNS), (corners / along).imag / (stride * CELL_ROWS)
         left, right, low, high = (stride * int(np.floor(edge)) for edge in (x.min(), x.max() + 1, y.min(), y.max() + 1))
