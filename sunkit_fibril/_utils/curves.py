@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Indices = NDArray[np.intp]
 
+_BATCH = 256
+
 
 def starts_of(sizes: ArrayLike) -> Indices:
     """Return the `Curves.starts` for curves with these numbers of points."""
@@ -136,6 +138,10 @@ class Curves:
         """Return some of the curves, given as one boolean a curve or by their numbers."""
         owners, ranks = owners_and_ranks(sizes := self.sizes[chosen])
         return self.take(self.starts[:-1][chosen][owners] + ranks, sizes, chosen)
+
+    def batches(self) -> Iterator["Curves"]:
+        """Yield a few hundred curves at a time, which bounds the memory of work on them. There is always one batch."""
+        return (self.select(slice(start, start + _BATCH)) for start in range(0, max(len(self), 1), _BATCH))
 
     def part(self, points: slice) -> "Curves":
         """Return a slice of a single curve."""

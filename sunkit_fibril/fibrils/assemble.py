@@ -22,8 +22,10 @@ from sunkit_fibril.fibrils.working_image import near_invalid, resize
 
 def assemble(prepared: Prepared, detection: Detection, provenance: Mapping[str, Any]) -> FibrilTracing:
     """Draw and measure the fibrils, and build the result."""
-    curves, moments = detection
     image, working, grid = prepared.image, prepared.working, prepared.image.grid
+    curves, planes = detection.curves, _variance_parts(detection.moments, working.valid, prepared.traced)
+    # The moments can be larger than all the Maps together.
+    del detection
     pixels, places = draw_curves(curves, grid.shape, crossing="width" in curves.fields)
     traced = prepared.traced.ravel()[pixels]
     pixels, places = pixels[traced], places[traced]
@@ -35,16 +37,8 @@ def assemble(prepared: Prepared, detection: Detection, provenance: Mapping[str, 
     curves = curves.with_properties(label=np.cumsum(drawn), cut_by_edge=cut, drawn=False)
     labels, orientation, error = images = LineImages.blank(grid.shape)
     images.paint(pixels, places, curves)
-    planes = _variance_parts(moments, working.valid, prepared.traced)
     curves = means_on_pixels(curves, pixels, places, planes)
-    curves = measure_widths(
-        curves,
-        prepared.observed,
-        grid,
-        prepared.working_pixel,
-        bright=prepared.bright,
-        expected=curves.fields.get("width"),
-    )
+    curves = measure_widths(curves, prepared.observed, grid, prepared.working_pixel, bright=prepared.bright)
 
     def to_map(data: NDArray, name: str, unit: Any, cmap: Any, top: float | None, kind: MapKind | None = None) -> Any:
         norm = None if top is None else Normalize(0, top)

@@ -32,6 +32,16 @@ def box_contrast(data: NDArray[np.float32], valid: NDArray[np.bool_], step: floa
     return depth
 
 
+def levelled_gradient(slope_x: NDArray, slope_y: NDArray, usual: NDArray) -> NDArray[np.complexfloating]:
+    """
+    Return a gradient as x + 1j * y, over the root of its own energy plus the ``usual`` energy around it.
+
+    Minus its square is the structure tensor, as a vector at twice the angle of the fibrils. The division lets faint
+    fibrils count nearly as much as dark ones.
+    """
+    return (slope_x + 1j * slope_y) / np.sqrt(slope_x**2 + slope_y**2 + usual)
+
+
 def sample_of(data: NDArray[np.floating], valid: NDArray[np.bool_]) -> NDArray[np.floating]:
     """Return some 20,000 of the valid values, spread over the image."""
     stride = max(1, int(np.sqrt(np.count_nonzero(valid) / 20_000)))

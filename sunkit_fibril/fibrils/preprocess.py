@@ -111,6 +111,11 @@ def _finest_pixel(grid: SkyGrid) -> float:
     return max(sizes.min() / _GREATEST_ENLARGEMENT, np.sqrt(np.prod(sizes * grid.shape) / MAX_IMAGE_PIXELS))
 
 
+def label_width(grid: SkyGrid) -> float:
+    """Return the ``min_width``, in arcsec, that gives the pixels of the FibrilNet labels or else the image's own."""
+    return MIN_WIDTH_PIXELS * _square_pixel(grid, _LABEL_PIXEL)
+
+
 def _working_shape(grid: SkyGrid, pixel: float, name: str) -> tuple[int, int]:
     """Return the shape of the grid with this pixel, in arcsec, or raise an error if that cannot be traced."""
     if pixel < 0.999 * _finest_pixel(grid):

@@ -9,10 +9,11 @@ import numpy as np
 from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.rng import Rng, draw_seed
+from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.fibrils.assemble import assemble
 from sunkit_fibril.fibrils.centrelines.fitting import ORIENTATION_FITS
 from sunkit_fibril.fibrils.detect import crest_fibrils
-from sunkit_fibril.fibrils.preprocess import prepare_map
+from sunkit_fibril.fibrils.preprocess import label_width, prepare_map
 from sunkit_fibril.fibrils.result import FibrilTracing
 from sunkit_fibril.fibrils.threshold import threshold_skeleton
 
@@ -136,9 +137,11 @@ def trace_fibrils(
 def natural_min_width(smap: GenericMap, options: Mapping[str, Any]) -> u.Quantity:
     """Return the ``min_width`` at which `trace_fibrils`, with these ``options``, would trace an image."""
     network, _ = _network(options.get("method", "network"), options.get("model"), options.get("device"))
+    if not _traces_whole(network):
+        return label_width(SkyGrid.from_map(smap)) * u.arcsec
     shared: dict[str, Any] = {"polarity": "dark"}
     shared |= {name: options[name] for name in options.keys() & {"polarity", "off_limb", "clean"}}
-    return prepare_map(smap, like_labels=not _traces_whole(network), keep_spoiled=True, **shared).min_width * u.arcsec
+    return prepare_map(smap, keep_spoiled=True, **shared).min_width * u.arcsec
 
 
 def _network(method: str, model: str | os.PathLike[str] | None, device: str | None) -> tuple[Any, str]:

@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 
 from sunkit_fibril._utils.arrays import bin_image, unbin_image
 from sunkit_fibril.fibrils.cleaning import whole_blocks
+from sunkit_fibril.fibrils.normalise import levelled_gradient
 from sunkit_fibril.fibrils.working_image import near_invalid
 
 Vectors = NDArray[np.complexfloating]
@@ -57,8 +58,7 @@ def measure_texture(image: Plane, valid: NDArray[np.bool_], step: float) -> Text
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
     floor = (0.2 * step / sigma) ** 2 + 1e-12
     usual = local_mean(bin_image(energy, CELL), covered, 2) + floor
-    # Dividing by the energy of the pixel and its surroundings lets faint fibrils count nearly as much as dark ones.
-    gradient = (slope_x + 1j * slope_y) * np.sqrt(2 / (energy + unbin_image(usual, CELL, image.shape)))
+    gradient = levelled_gradient(slope_x, slope_y, unbin_image(usual, CELL, image.shape)) * 2**0.5
     clear = _clear_of_edges(bin_image(image, CELL), np.sqrt(usual), covered)
     squares = gradient * gradient
     vectors, weights = -bin_image(squares, CELL) * clear, bin_image(np.abs(squares), CELL) * clear

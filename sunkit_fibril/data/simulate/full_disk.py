@@ -25,6 +25,7 @@ _REGION_PIXELS = 320
 # The corners, as (row, column), of the squares that hold an active region.
 _REGIONS = ((1150, 560), (620, 1180))
 _CENTRAL_COUNTS = 3200
+_SIMULATED: Cards = {"OBJECT": "Simulated Sun"}
 
 
 def simulate_disk(
@@ -75,7 +76,7 @@ def simulate_disk(
         )
     check_image_size((size, size))
     generator = np.random.default_rng(rng)
-    cards: Cards = gong_cards(size) | {"OBJECT": "Simulated Sun"}
+    cards = gong_cards(size) | _SIMULATED
     radius, arcsec = cards["RADIUS"], _RADIUS_ARCSEC / cards["RADIUS"]
     mottles = ndimage.gaussian_filter(generator.standard_normal((size, size), np.float32), max(2 / arcsec, 1))
     surface = 1 + 0.02 * mottles / mottles.std()
@@ -99,7 +100,7 @@ def simulate_disk(
 
 def simulate_gong_file(path: str | os.PathLike[str], *, rng: Rng = 0, overwrite: bool = False) -> Path:
     """
-    Write a simulated Sun with two active regions, in the format and with the header faults of a GONG file.
+    Write the Sun of `simulate_disk` in the format and with the header faults of a GONG file.
 
     Parameters
     ----------
@@ -125,13 +126,7 @@ def simulate_gong_file(path: str | os.PathLike[str], *, rng: Rng = 0, overwrite:
     <Quantity 6562.808 Angstrom>
     """
     with atomic_write(path, overwrite=overwrite) as temporary:
-        generator = np.random.default_rng(rng)
-        cards: Cards = gong_cards(_SIZE) | {"OBJECT": "Simulated Sun"}
-        mu_squared = 1 - _radius_squared(_SIZE, cards["CRPIX1"] - 1, cards["RADIUS"])
-        image = np.where(mu_squared > 0, 0.55 + 0.45 * np.sqrt(np.abs(mu_squared)), 0.03)
-        _add_active_regions(image, _RADIUS_ARCSEC / cards["RADIUS"], generator)
-        image += 0.004 * generator.standard_normal(image.shape, dtype=np.float32)
-        counts = np.rint(_CENTRAL_COUNTS * image).astype(np.int16)
+        counts, cards = np.rint(simulate_disk(rng=rng).data).astype(np.int16), gong_cards(_SIZE) | _SIMULATED
         fits.HDUList([fits.PrimaryHDU(), fits.CompImageHDU(counts, fits.Header(cards))]).writeto(temporary)
     return Path(path)
 
@@ -149,7 +144,8 @@ def gong_cards(size: int) -> Cards:
 
 def _add_active_regions(image: np.ndarray, arcsec: float, generator: np.random.Generator) -> None:
     side = _REGION_PIXELS * len(image) // _SIZE
-    fade = np.clip(3 - 3 * _radius_squared(side, side / 2, side / 2), 0, 1)
+    squares = ((np.arange(side, dtype=np.float32) - side / 2) / (side / 2)) ** 2
+    fade = np.clip(3 - 3 * np.add.outer(squares, squares), 0, 1)
     for row, column in np.array(_REGIONS) * len(image) // _SIZE:
         region = simulate_fibrils(
             shape=fade.shape,
@@ -160,8 +156,3 @@ def _add_active_regions(image: np.ndarray, arcsec: float, generator: np.random.G
             rng=generator,
         )
         image[row : row + side, column : column + side] *= 1 + fade * (region.image.data - 1)
-
-
-def _radius_squared(size: int, centre: float, radius: float) -> np.ndarray:
-    squares = ((np.arange(size, dtype=np.float32) - centre) / radius) ** 2
-    return np.add.outer(squares, squares)

@@ -8,7 +8,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import Floats
 from sunkit_fibril.fibrils.centrelines.following import typical
 from sunkit_fibril.fibrils.curves.sampling import dips
-from sunkit_fibril.fibrils.normalise import sample_of
+from sunkit_fibril.fibrils.normalise import levelled_gradient, sample_of
 from sunkit_fibril.fibrils.working_image import rescale, resize
 
 #: The number of `disk_terms`. The first half are for filaments, and the others for faint fibrils.
@@ -80,10 +80,8 @@ def _company(fibrils: Curves, shape: tuple[int, ...]) -> Floats:
 def _directions(intensity: NDArray[np.float32], shape: tuple[int, ...]) -> tuple[NDArray, NDArray]:
     """Return, on a coarser grid, the direction across the gradient at twice its angle and times a weight, and that."""
     y, x = np.gradient(ndimage.gaussian_filter(intensity, 1, truncate=2))
-    # Dividing by the energy of the pixel and its surroundings lets faint fibrils count nearly as much as dark ones.
-    energy = x * x + y * y
-    usual = energy + ndimage.uniform_filter(energy, 21).clip(0) + 1e-12
-    cosine, sine, weights = (resize(each / usual, shape, linear=True) for each in (y * y - x * x, -2 * x * y, energy))
+    squares = -(levelled_gradient(x, y, ndimage.uniform_filter(x * x + y * y, 21).clip(0) + 1e-12) ** 2)
+    cosine, sine, weights = (resize(each, shape, linear=True) for each in (squares.real, squares.imag, abs(squares)))
     return cosine + 1j * sine, weights
 
 

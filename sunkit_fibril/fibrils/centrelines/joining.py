@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from sunkit_fibril._utils.curves import Curves, Indices, owners_and_ranks, starts_of
 from sunkit_fibril.fibrils.centrelines.strips import step_length
-from sunkit_fibril.fibrils.curves.joining import headings, join_ends
+from sunkit_fibril.fibrils.curves.joining import headings, join_ends, match_ends
 from sunkit_fibril.fibrils.curves.resampling import interpolate
 
 #: Gives, for each point of some curves, the logits that it is on a fibril and that this is one on both sides.
@@ -42,8 +42,8 @@ def cut_trails(trails: Curves, logits: NDArray[np.float32]) -> Curves:
     stretches = stretches.select(stretches.sizes > 2 * SIDE)
     # Near an end, the far side is beyond the fibril, which says nothing against the stretch itself.
     first, last = stretches.starts[stretches.owners], stretches.starts[stretches.owners + 1] - 1
-    inner = np.arange(len(first)).clip(np.minimum(first + SIDE + 1, (first + last) // 2), None)
-    inner = np.minimum(inner, np.maximum(last - SIDE - 1, (first + last) // 2))
+    middle = (first + last) // 2
+    inner = np.arange(len(first)).clip(np.minimum(first + SIDE + 1, middle), np.maximum(last - SIDE - 1, middle))
     return stretches.with_fields(link_probability=np.maximum(stretches["link_probability"][inner], 0.5))
 
 
@@ -109,12 +109,7 @@ def link_stretches(stretches: Curves, judge: Judge) -> Curves:
     bridges = bridged(stretches, links)
     logits = np.where(bridges["near_bridge"], judge(bridges)[:, 1], np.inf)
     probability = special.expit(np.minimum.reduceat(logits, bridges.starts[:-1]).astype(float))
-    taken: set[int] = set()
-    chosen = []
-    for link in np.argsort(-probability, kind="stable").tolist():
-        if taken.isdisjoint(ends := links.ends[link].tolist()):
-            taken.update(ends)
-            chosen.append(link)
+    chosen = match_ends(links.ends, -probability)
     links, probability = Links(*(values[chosen] for values in links)), probability[chosen]
     made = probability >= 0.5
     feet, link = np.where(made[:, None], links.feet, stretches.tips[links.ends]), stretches["link_probability"].copy()

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from sunkit_fibril._utils.curves import Curves
-from sunkit_fibril.fibrils.curves.joining import headings, join_ends
+from sunkit_fibril.fibrils.curves.joining import headings, join_ends, match_ends
 
 _DIRECTION_PIXELS = 7
 _LONGEST_GAP = 7.5
@@ -38,5 +38,6 @@ def link_chains(chains: Curves, contrast: NDArray[np.float32]) -> Curves:
         taken.update(pixels)
         return True
 
-    linked = join_ends(chains, links, cost, bridge_sizes=sizes, accept=is_clear)
+    clear = match_ends(links, cost, is_clear)
+    linked = join_ends(chains, links[clear], cost[clear], bridge_sizes=sizes[clear])
     return linked.with_points(np.round(linked.points))

@@ -1,5 +1,7 @@
 """The width and contrast of each fibril, from the image's mean profile across it."""
 
+from functools import partial
+
 import numpy as np
 from astropy.stats import gaussian_sigma_to_fwhm
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 from sunkit_fibril._utils.bilinear import bilinear
 from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
-from sunkit_fibril._utils.threads import spans, thread_map
+from sunkit_fibril._utils.threads import thread_map
 from sunkit_fibril._world.grid import Floats, SkyGrid
 from sunkit_fibril.fibrils.curves.resampling import resample
 
@@ -19,24 +21,23 @@ _STRETCH = 20
 _NARROWER, _BROADER = 0.15, 0.3
 # The background is read no further out than this many widths, where a Gaussian is down to 0.2%.
 _REACH = 1.5
-_CURVES_AT_ONCE = 128
 
 
 def measure_widths(
-    curves: Curves,
-    image: NDArray[np.floating],
-    grid: SkyGrid,
-    working_pixel: float,
-    *,
-    bright: bool,
-    expected: Floats | None = None,
+    curves: Curves, image: NDArray[np.floating], grid: SkyGrid, working_pixel: float, *, bright: bool
 ) -> Curves:
     """
     Add the FWHM in arcsec and the depth over the background, as the fields and properties ``width`` and ``contrast``.
 
-    ``image`` is NaN where unknown. ``expected`` is the network's FWHM at each point, in arcsec. It sets the span
+    ``image`` is NaN where unknown. If the curves have a ``width`` already, that is the network's. It sets the span
     of the profile, and stands in for a measurement that neighbouring fibrils have spoiled.
     """
+    measure = partial(_with_widths, image=image, grid=grid, working_pixel=working_pixel, bright=bright)
+    return Curves.concatenate(thread_map(measure, curves.batches()))
+
+
+def _with_widths(curves: Curves, image: NDArray, grid: SkyGrid, working_pixel: float, bright: bool) -> Curves:
+    expected = curves.fields.get("width")
     usual = np.full(len(curves), working_pixel) if expected is None else curves.mean(expected)
     curves = curves.with_fields(step=np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)[curves.owners])
     # Each fibril is cut into stretches about as long as its profile is wide, and each is measured likewise.
@@ -44,7 +45,8 @@ def measure_widths(
     owners, ranks = owners_and_ranks(counts)
     cuts = np.append(curves.starts[owners] + ranks * curves.sizes[owners] // counts[owners], len(curves.points))
     stretches = Curves(curves.points, cuts, curves.fields)
-    sums = _summed_cuts(stretches, image, grid)
+    sums, normal = np.zeros((2, len(stretches), 2 * _SAMPLES + 1)), 1j * curves["tangent"] * curves["step"]
+    _add_cuts(image, curves.xy, grid.pixel_steps(normal).T.copy(), stretches.owners, *sums)
     widths, contrasts = _measure(stretches, sums, grid, bright)
     width, contrast = _measure(curves, np.add.reduceat(sums, starts_of(counts)[:-1], axis=1), grid, bright)
 
@@ -62,18 +64,8 @@ def measure_widths(
         point_width *= np.exp(at_points(np.where(believed[owners] & (np.abs(excess) < _BROADER), excess, 0)) / 2)
     # A stretch without a dip is a gap, in a fibril that has a contrast elsewhere.
     point_contrast = at_points(np.where(np.isnan(contrasts), 0 * contrast[owners], contrasts))
-    return curves.with_fields(width=point_width, contrast=point_contrast).with_properties(
-        width=width, contrast=contrast
-    )
-
-
-def _summed_cuts(curves: Curves, image: NDArray[np.floating], grid: SkyGrid) -> Floats:
-    """Return the totals and the counts of `_add_cuts`, whose samples are ``step`` arcsec apart, a row a curve."""
-    xy, normal = curves.xy, grid.pixel_steps(1j * curves["tangent"] * curves["step"]).T.copy()
-    sums, owners = np.zeros((2, len(curves), 2 * _SAMPLES + 1)), curves.owners
-    parts = [slice(*curves.starts[[part.start, part.stop]]) for part in spans(len(curves), _CURVES_AT_ONCE)]
-    thread_map(lambda points: _add_cuts(image, xy[points], normal[points], owners[points], *sums), parts)
-    return sums
+    curves = curves.with_fields(width=point_width, contrast=point_contrast)
+    return curves.with_properties(width=width, contrast=contrast)
 
 
 def _measure(curves: Curves, sums: Floats, grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:

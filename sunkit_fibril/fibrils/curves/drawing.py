@@ -138,16 +138,14 @@ def _take(taken: NDArray[np.bool_], row: int, column: int) -> bool:
     return True
 
 
-def draw_bands(curves: Curves, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """Return the fields ``mean`` and ``variance`` of the likeliest point within `_BAND` of each pixel, stacked."""
-    moments, likelihood = np.zeros((2, shape[0] * shape[1]), np.float32), curves["mean"].astype(np.float32)
-    x, y = curves.xy.T
+def draw_bands(curves: Curves, moments: NDArray[np.float32]) -> None:
+    """Give each pixel of two stacked planes the ``mean`` and ``variance`` of the likeliest point within `_BAND`."""
+    (mean, variance), likelihood, (x, y) = moments, curves["mean"].astype(np.float32), curves.xy.T
     for up, right in np.ndindex(2, 2):
         rows, columns = np.floor(y) + up, np.floor(x) + right
         near = (rows - y) ** 2 + (columns - x) ** 2 < _BAND**2
-        near &= (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
-        pixels = (rows * shape[1] + columns)[near].astype(np.intp)
-        np.maximum.at(moments[0], pixels, likelihood[near])
-        likeliest = moments[0, pixels] == likelihood[near]
-        moments[1, pixels[likeliest]] = curves["variance"][near][likeliest]
-    return moments.reshape(2, *shape)
+        near &= (rows >= 0) & (rows < len(mean)) & (columns >= 0) & (columns < mean.shape[1])
+        pixels = (rows * mean.shape[1] + columns)[near].astype(np.intp)
+        np.maximum.at(mean.ravel(), pixels, likelihood[near])
+        likeliest = mean.flat[pixels] == likelihood[near]
+        variance.flat[pixels[likeliest]] = curves["variance"][near][likeliest]

@@ -25,6 +25,23 @@ def feet_without_overlap(curves: Curves, links: Indices) -> Indices:
     return feet
 
 
+def match_ends(links: Indices, cost: NDArray[np.floating], accept: Callable[[int], bool] | None = None) -> Indices:
+    """
+    Return the numbers of the ``links`` to make, cheapest first. Each end is joined once at most, and no ring is closed.
+
+    ``accept`` is given the number of a link that is about to be chosen, and may refuse it.
+    """
+    # The other end of the chain that each free end belongs to.
+    far_end, chosen = {end: end ^ 1 for end in range(links.max(initial=0) + 2)}, []
+    order = np.argsort(cost, kind="stable")
+    for link, (one, other) in zip(order.tolist(), links[order].tolist(), strict=True):
+        if one in far_end and other in far_end and far_end[one] != other and (accept is None or accept(link)):
+            far_one, far_other = far_end.pop(one), far_end.pop(other)
+            far_end[far_one], far_end[far_other] = far_other, far_one
+            chosen.append(link)
+    return np.array(chosen, np.intp)
+
+
 def join_ends(
     curves: Curves,
     links: Indices,
@@ -32,10 +49,9 @@ def join_ends(
     *,
     feet: Indices | None = None,
     bridge_sizes: Indices | None = None,
-    accept: Callable[[int], bool] | None = None,
 ) -> Curves:
     """
-    Make the cheapest of the ``links`` first. Each end is joined once at most, and no link closes a ring.
+    Make those of the ``links`` that `match_ends` chooses.
 
     A joined curve starts at its lowest free end. It has the properties of its lowest-numbered part, except that a
     boolean is true if it is true of any part.
@@ -46,33 +62,24 @@ def join_ends(
         For each link, the two points that it connects, by default the tips. What lies beyond them is dropped.
     bridge_sizes : array, optional
         For each link, the number of points to interpolate between its feet; by default none.
-    accept : callable, optional
-        It is given the number of a link that is about to be made, and may refuse it.
     """
-    tips, partner, far_end = curves.tips.tolist(), {}, [end ^ 1 for end in range(2 * len(curves))]
-    order = np.argsort(cost, kind="stable")
-    for link, (one, other) in zip(order.tolist(), links[order].tolist(), strict=True):
-        if one in partner or other in partner or far_end[one] == other or not (accept is None or accept(link)):
-            continue
-        size = 0 if bridge_sizes is None else bridge_sizes[link]
-        partner[one], partner[other] = (other, size), (one, size)
-        if feet is not None:
-            tips[one], tips[other] = feet[link]
-        far_one, far_other = far_end[one], far_end[other]
-        far_end[far_one], far_end[far_other] = far_other, far_one
+    chosen, tips = match_ends(links, cost), curves.tips
+    made, partner, sizes = links[chosen], np.full_like(tips, -1), np.zeros_like(tips)
+    partner[made] = made[:, ::-1]
+    if feet is not None:
+        tips[made] = feet[chosen]
+    if bridge_sizes is not None:
+        sizes[made] = bridge_sizes[chosen, None]
 
-    # One row a part: its joined curve, the end at which it is entered, and the size of the bridge that follows it.
-    parts = []
-    for chain, end in enumerate(end for end in range(len(tips)) if end not in partner and end < far_end[end]):
+    # One row a part: its joined curve, and the end at which it is entered.
+    walked, exits = [], set()
+    for chain, end in enumerate(end for end in np.flatnonzero(partner < 0).tolist() if end not in exits):
         while end >= 0:
-            following, size = partner.get(end ^ 1, (-1, 0))
-            parts.append((chain, end, size))
-            end = following
-    return _chain(curves, np.array(tips, np.intp), *np.array(parts, np.intp).reshape(-1, 3).T)
-
-
-def _chain(curves: Curves, tips: Indices, chains: Indices, entries: Indices, bridge_sizes: Indices) -> Curves:
-    first, last = tips[entries], tips[entries ^ 1]
+            walked.append((chain, end))
+            exits.add(end ^ 1)
+            end = partner[end ^ 1]
+    chains, entries = np.array(walked, np.intp).reshape(-1, 2).T
+    first, last, bridge_sizes = tips[entries], tips[entries ^ 1], sizes[entries ^ 1]
     steps = np.abs(last - first)
     parts, ranks = owners_and_ranks(steps + 1 + bridge_sizes)
     before = first[parts] + np.sign(last - first)[parts] * np.minimum(ranks, steps[parts])

@@ -73,15 +73,9 @@ def _draw_and_measure(tracing: "FibrilTracing", curves: Curves, images: LineImag
     images.paint(pixels, places, curves)
     curves = means_on_pixels(curves, pixels, places, {name: getattr(tracing, name).data for name in EVIDENCE_MAPS})
     # Only the default method knows a width before it is measured.
-    known = tracing.method == "network" and np.isfinite(curves["width"]).all()
-    curves = measure_widths(
-        curves,
-        tracing.image.data,
-        grid,
-        step,
-        bright=tracing.polarity == "bright",
-        expected=curves["width"] if known else None,
-    )
+    if tracing.method != "network" or not np.isfinite(curves["width"]).all():
+        curves = replace(curves, fields={name: curves[name] for name in curves.fields if name != "width"})
+    curves = measure_widths(curves, tracing.image.data, grid, step, bright=tracing.polarity == "bright")
     curves = curves.with_properties(cut_by_edge=curves.properties["cut_by_edge"] | ends_at_edge(tracing, curves))
     return make_catalog(curves, grid), make_points(curves)
 

@@ -6,13 +6,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sunkit_fibril._utils.threads import spans
-from sunkit_fibril.fibrils.centrelines.strips import CHANNELS, SIDED_CHANNELS, Strips
+from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.fibrils.centrelines.strips import CHANNELS, SIDED_CHANNELS, straighten
+from sunkit_fibril.fibrils.pyramid import Level
 
 _FEATURES, _DILATIONS = 12, (1, 2, 3, 6, 1)
 #: The steps to either side that bear on the outputs at one.
 REACH = 2 + sum(_DILATIONS)
-_STEPS_AT_ONCE = 8192
 
 
 class ContinuityNetwork(nn.Module):
@@ -43,15 +43,13 @@ class ContinuityNetwork(nn.Module):
         return functional.linear(features[:, :, 0].mT, self.head.weight.repeat(1, 4), self.head.bias)
 
     @torch.inference_mode()
-    def logits(self, strips: Strips) -> NDArray[np.float32]:
-        """Return the two outputs at each point of the curves that gave the ``strips``."""
-        outputs = np.empty((len(strips.filled), 2), np.float32)
-        for part in spans(len(outputs), _STEPS_AT_ONCE):
-            first = max(part.start - REACH, 0)
-            inputs = (torch.from_numpy(each[None, first : part.stop + REACH]) for each in strips[:2])
-            read = self(*(each.to(self.head.weight.device) for each in inputs))
-            outputs[part] = read[0, part.start - first : part.stop - first].cpu().numpy()
-        return outputs[strips.steps]
+    def logits(self, curves: Curves, levels: list[Level]) -> NDArray[np.float32]:
+        """Return the two outputs at each point of curves that are `in_steps`."""
+        outputs = [np.empty((0, 2), np.float32)]
+        for *inputs, steps in (straighten(batch, levels) for batch in curves.batches() if batch):
+            read = self(*(torch.from_numpy(each[None]).to(self.head.weight.device) for each in inputs))
+            outputs.append(read[0].cpu().numpy()[steps])
+        return np.concatenate(outputs)
 
 
 def _convolve(features: Tensor, weights: list[Tensor], layer: nn.Module, dilation: int) -> Tensor:

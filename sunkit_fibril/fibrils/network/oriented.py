@@ -75,8 +75,13 @@ class OrientedNetwork(nn.Module):
         # It learns by itself, once the trails are known.
         self.continuity = ContinuityNetwork().requires_grad_(False)
 
-    def stages(self, cells: Tensor) -> list[Tensor]:
-        """Return the features of the five stages for ``cells``. All have axes (view, row, column, channel)."""
+    def stages(self, cells: Tensor, first: int = 0, stop: int | None = None) -> list[Tensor]:
+        """
+        Return the features of the five stages for ``cells``. All have axes (view, row, column, channel).
+
+        With rows ``first`` and ``stop``, multiples of `stride`, only those between are decoded and returned. The
+        three rows next to each cut are then wrong.
+        """
         # Along so short an axis, a product is several times faster than torch's mean.
         means = cells @ cells.new_full((cells.shape[-1], 1), 1 / cells.shape[-1])
         sums = functional.conv2d(channels_first(means), self.lines, padding=_LINE_REACH)
@@ -85,6 +90,9 @@ class OrientedNetwork(nn.Module):
         coarse = self.downs[1](middle).relu_()
         for layer in self.context:
             coarse = _residual(layer, coarse)
+        fine, middle, coarse = (
+            stage[:, :, first // size : stop and stop // size] for stage, size in ((fine, 1), (middle, 2), (coarse, 4))
+        )
         rising = _residual(self.decoders[1], self.ups[1](coarse).add_(middle).relu_())
         last = _residual(self.decoders[0], self.ups[0](rising).add_(fine).relu_())
         return [stage.permute(0, 2, 3, 1) for stage in (fine, middle, coarse, rising, last)]
@@ -115,7 +123,9 @@ class OrientedNetwork(nn.Module):
         self, cells: Tensor, window: tuple[slice, slice], departures: Tensor, prior: float = 0
     ) -> tuple[Tensor, Tensor]:
         """Return the row and column of the cells in a ``window`` that may hold a fibril, and their outputs."""
-        stages = self.stages(cells[None])
+        first = max(window[0].start - self.stride, 0)
+        stages = self.stages(cells[None], first, window[0].stop + self.stride)
+        window = slice(window[0].start - first, window[0].stop - first), window[1]
         logits = self.logits(stages)[0][window] + prior
         places = (logits > _MIN_LOGIT).nonzero()
         rows, columns = places.T

@@ -1,6 +1,7 @@
 """The default method: from the working image, through both networks, to smooth curves with their errors."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from sunkit_fibril.fibrils.centrelines.fitting import fit_curves
 from sunkit_fibril.fibrils.centrelines.following import follow_fibrils, typical
 from sunkit_fibril.fibrils.centrelines.foreshortening import foreshortening
 from sunkit_fibril.fibrils.centrelines.joining import cut_trails, link_stretches
-from sunkit_fibril.fibrils.centrelines.strips import in_steps, step_length, straighten
+from sunkit_fibril.fibrils.centrelines.strips import in_steps, step_length
 from sunkit_fibril.fibrils.curves.centring import centre_on_valley
 from sunkit_fibril.fibrils.curves.drawing import draw_bands
 from sunkit_fibril.fibrils.curves.resampling import resample
@@ -25,15 +26,16 @@ from sunkit_fibril.fibrils.network.oriented import OrientedNetwork
 from sunkit_fibril.fibrils.network.survey import survey
 from sunkit_fibril.fibrils.preprocess import Prepared
 from sunkit_fibril.fibrils.pyramid import Level, make_pyramid
-from sunkit_fibril.fibrils.working_image import WorkingImage
 
 # The crowding counts the fibrils in a square of this side, in working pixels.
 _NEIGHBOURHOOD = 61
 
 
 class Followed(NamedTuple):
-    """An image with its trails, which are `in_steps`."""
+    """An image with its trails, which are `in_steps` and lie ``within`` some of its pixels."""
 
+    intensity: NDArray[np.float32]
+    within: NDArray[np.bool_]
     levels: list[Level]
     trails: Curves
 
@@ -42,26 +44,24 @@ def follow(
     network: OrientedNetwork,
     intensity: NDArray[np.float32],
     valid: NDArray[np.bool_],
-    *,
     step: float = 0,
     within: NDArray[np.bool_] | None = None,
     anchor: tuple[int, int] = (0, 0),
     coarse_disk: bool = False,
+    *,
     samples: int = 16,
     seed: int = 0,
 ) -> Followed:
     """Return the trails in an image whose digitisation is ``step``."""
     levels = make_pyramid(intensity, valid, step, anchor)
     evidence = survey(network, levels, samples=samples, seed=seed, anchor=anchor, prior=DISK_PRIOR * coarse_disk)
-    return Followed(levels, in_steps(follow_fibrils(evidence, valid if within is None else within)))
+    within = valid if within is None else within
+    return Followed(intensity, within, levels, in_steps(follow_fibrils(evidence, within)))
 
 
 def link(network: OrientedNetwork, followed: Followed, *, samples: int = 16, seed: int = 0) -> Curves:
     """Return the `consensus` of the fibrils that the trails may form."""
-
-    def judge(curves: Curves) -> NDArray[np.float32]:
-        return network.continuity.logits(straighten(curves, followed.levels))
-
+    judge = partial(network.continuity.logits, levels=followed.levels)
     return consensus(link_stretches(cut_trails(followed.trails, judge(followed.trails)), judge), samples, seed)
 
 
@@ -70,8 +70,9 @@ def candidates(
 ) -> tuple[Curves, Floats]:
     """Return the curves that may be fibrils, and the terms of their confidence."""
     image, valid, step = prepared.working.intensity, prepared.working.valid, prepared.working.step
-    place: dict[str, Any] = {"within": prepared.open, "anchor": prepared.anchor, "coarse_disk": prepared.coarse_disk}
-    followed = follow(network, image, valid, step=step, samples=samples, seed=seed, **place)
+    followed = follow(
+        network, image, valid, step, prepared.open, prepared.anchor, prepared.coarse_disk, samples=samples, seed=seed
+    )
     fibrils = plausible(link(network, followed, samples=samples, seed=seed), image, prepared.open, step)
     if prepared.coarse_disk:
         fibrils = without_sunspots(fibrils, image, valid, prepared.working_pixel)
@@ -92,29 +93,34 @@ def whole_fibrils(
     fibrils = Curves(fibrils.points, fibrils.starts, fibrils.fields, properties)
     moments = _draw_moments(fibrils, prepared.working.valid.shape)
     fibrils = fibrils.select(properties["confidence"] >= threshold)
-    curves = _fit(fibrils, prepared.working, prepared.image.grid.pixel_matrix, moments[0], orientation_fit)
-    error = np.minimum(np.exp(angle_error_terms(curves) @ network.angle_error_powers.cpu().numpy()), 90)
-    return Detection(curves.with_fields(orientation_error=error, width=np.exp(curves["log_width"]) * pixel), moments)
+    density, powers = ndimage.uniform_filter(moments[0], _NEIGHBOURHOOD), network.angle_error_powers.cpu().numpy()
+    fitted = [_fit(batch, prepared, density, powers, orientation_fit) for batch in fibrils.batches()]
+    return Detection(Curves.concatenate(fitted), moments)
 
 
-def _fit(
-    fibrils: Curves, working: WorkingImage, pixel_matrix: Floats, probability: NDArray[np.float32], orientation_fit: str
-) -> Curves:
-    """Return `fit_curves` of the fibrils once they are centred on the image, with the fields that tell their errors."""
+def _fit(fibrils: Curves, prepared: Prepared, density: NDArray, powers: NDArray, orientation_fit: str) -> Curves:
+    """Return `fit_curves` of the fibrils once they are centred on the image, with their errors and widths."""
     # The fit expects a point a pixel or, along a broad fibril, seven to a width.
     spacing = np.maximum(np.exp(typical(fibrils, "log_width")) / 7, 1)
     points = resample(fibrils, sizes=np.ceil(fibrils.lengths / spacing).astype(np.intp) + 1)
     points = points.with_fields(weight=points["presence"] ** 2)
-    centres = centre_on_valley(points, working.intensity, np.exp(points["log_width"]))
-    curves = fit_curves(points, centres, working, pixel_matrix, orientation_fit)
-    density = points.at(ndimage.uniform_filter(probability, _NEIGHBOURHOOD)).clip(0)
-    seen = resample(centres.with_fields(crowding=1 + _NEIGHBOURHOOD * density), sizes=curves.sizes)
-    return curves.with_fields(**seen.fields, fit_error=curves["orientation_error"])
+    centres = centre_on_valley(points, prepared.working.intensity, np.exp(points["log_width"]))
+    curves = fit_curves(points, centres, prepared.working, prepared.image.grid.pixel_matrix, orientation_fit)
+    seen = resample(centres.with_fields(crowding=1 + _NEIGHBOURHOOD * points.at(density).clip(0)), sizes=curves.sizes)
+    terms = angle_error_terms(seen, curves["orientation_error"])
+    return curves.with_fields(
+        angle_error_terms=terms,
+        orientation_error=np.minimum(np.exp(terms @ powers), 90),
+        width=np.exp(seen["log_width"]) * prepared.working_pixel,
+        link_probability=seen["link_probability"],
+    )
 
 
 def _draw_moments(fibrils: Curves, shape: tuple[int, ...]) -> NDArray[np.float32]:
     """Return the mean and variance of the probability along all curves, held down to the confidence of each."""
     share = np.minimum(fibrils.properties["confidence"] / fibrils.mean(fibrils["presence"]), 1)[fibrils.owners]
-    moments = {"mean": share * fibrils["presence"], "variance": share**2 * fibrils["variance"]}
-    sizes = np.ceil(2 * fibrils.lengths).astype(np.intp)
-    return draw_bands(resample(Curves(fibrils.points, fibrils.starts, moments), sizes=sizes), shape)
+    fields = {"mean": share * fibrils["presence"], "variance": share**2 * fibrils["variance"]}
+    moments = np.zeros((2, *shape), np.float32)
+    for batch in Curves(fibrils.points, fibrils.starts, fields).batches():
+        draw_bands(resample(batch, sizes=np.ceil(2 * batch.lengths).astype(np.intp)), moments)
+    return moments

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression, QuantileRegressor
 from sunkit_fibril._utils.angles import axial_difference, undoubled
 from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril.data.simulate.scenes import simulate_fibrils
-from sunkit_fibril.fibrils.centrelines.angle_error import angle_error_terms
 from sunkit_fibril.fibrils.centrelines.candidates import plausible
 from sunkit_fibril.fibrils.centrelines.confidence import confidence, disk_terms, fibril_terms
 from sunkit_fibril.fibrils.centrelines.strips import step_length
@@ -55,11 +54,11 @@ def calibrate(network: OrientedNetwork, frames: Sequence[Frame], seed: int, step
     resolved = [frame for frame in frames if len(frame.truth) and not frame.coarse]
     for _ in range(min(steps // 150, 40) if resolved else 0):
         twins = random_twins(network, resolved, _TWIN_SIDE, rng)
-        found = [_fibrils(network, twin.intensity, twin.valid, twin.followed) for twin in twins]
+        found = [_fibrils(network, twin.followed) for twin in twins]
         for own, other in ((0, 1), (1, 0)):
             fibrils, others = twins[own].upright(found[own]), twins[other].upright(found[other])
             confirmed, change = _compare(fibrils, others)
-            verdicts.append((fibril_terms(found[own], twins[own].intensity), confirmed))
+            verdicts.append((fibril_terms(found[own], twins[own].followed.intensity), confirmed))
             changes.append(change)
     fit_confidence(network.calibration[0], verdicts)
     _fit_tip_error(network.tip_error, np.vstack(changes))
@@ -95,7 +94,7 @@ def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
         miss = axial_difference(undoubled(curves["axis"]), scene.points["orientation"].value[nearest])
         # Every scene counts alike, or the crowded ones would decide.
         points = rng.permutation(np.flatnonzero(distance < 1.5))[:_POINTS_A_SCENE]
-        terms.append(angle_error_terms(curves)[points])
+        terms.append(curves["angle_error_terms"][points])
         misses.append(np.log(np.abs(miss[points]).clip(1e-3)))
     if sum(map(len, misses)) >= _ENOUGH_POINTS:
         regression = QuantileRegressor(quantile=0.683, alpha=0, fit_intercept=False, solver="highs-ipm")
@@ -107,7 +106,7 @@ def refit_angle_error(network: OrientedNetwork, seed: int, count: int) -> None:
 def judge_scene(network: OrientedNetwork, scene: Scene, disk_pixel: float | None = None) -> Verdicts:
     """Call a curve real if 70% of it lies on a true centre line. Those that may be unlabelled fibrils are left out."""
     followed = follow(network, scene.intensity, scene.valid, coarse_disk=disk_pixel is not None)
-    fibrils, truth = _fibrils(network, scene.intensity, scene.valid, followed), scene.truth
+    fibrils, truth = _fibrils(network, followed), scene.truth
     distance, nearest = KDTree(truth.xy).query(fibrils.xy)
     on_truth = distance < np.append(np.maximum(truth["width"] / 3, 2), 0)[nearest]
     known = np.ones(len(fibrils), bool)
@@ -144,7 +143,7 @@ def traced_lines(network: OrientedNetwork, frame: Frame) -> NDArray[np.bool_]:
     """Return the centre lines that a network finds in a frame."""
     shape = tuple(round(side / frame.zoom) for side in frame.valid.shape)
     intensity, valid = resize_valid(frame.intensity.astype(np.float32), frame.valid, shape)
-    fibrils = _fibrils(network, intensity, valid)
+    fibrils = _fibrils(network, follow(network, intensity, valid))
     fibrils = fibrils.select(confidence(fibril_terms(fibrils, intensity), network.calibration.cpu().numpy()) >= 0.5)
     fibrils = fibrils.with_points(rescale(fibrils.points, *np.divide(shape, frame.valid.shape)[::-1]))
     lines = np.zeros(frame.valid.shape, bool)
@@ -152,8 +151,5 @@ def traced_lines(network: OrientedNetwork, frame: Frame) -> NDArray[np.bool_]:
     return lines
 
 
-def _fibrils(
-    network: OrientedNetwork, intensity: NDArray[np.float32], valid: NDArray[np.bool_], followed: Followed | None = None
-) -> Curves:
-    fibrils = link(network, followed or follow(network, intensity, valid), samples=50)
-    return plausible(fibrils, intensity, valid, 0)
+def _fibrils(network: OrientedNetwork, followed: Followed) -> Curves:
+    return plausible(link(network, followed, samples=50), followed.intensity, followed.within, 0)

@@ -59,7 +59,7 @@ def teach_continuity(
 
 
 def _bridges(network: OrientedNetwork, followed: Followed) -> Curves:
-    stretches = cut_trails(followed.trails, network.continuity.logits(straighten(followed.trails, followed.levels)))
+    stretches = cut_trails(followed.trails, network.continuity.logits(followed.trails, followed.levels))
     return bridged(stretches, possible_links(stretches))
 
 

@@ -34,8 +34,9 @@ _DIVERGED = 100.0
 class TrainingRun:
     """The state of one run. Each step draws from its own seed, so a checkpoint needs no random state."""
 
-    def __init__(self, network: Network, settings: dict[str, Any], checkpoint: Path) -> None:
-        self.network, self.settings, self.checkpoint = network, settings, checkpoint
+    def __init__(self, network: Network, settings: dict[str, Any], output: Path) -> None:
+        self.network, self.settings = network, settings
+        self.checkpoint = output.with_name(output.name + ".checkpoint")
         self.recipe = RECIPES[network.architecture]
         self.optimisers = self.recipe.optimisers(network, settings["learning_rate"])
         # Weights that start without the symmetry, as those of version 2 do, would be ruined by it.

@@ -167,7 +167,7 @@ def main() -> None:
     network = on_device(OrientedNetwork(OrientedNetwork.default_width), choose_device(None))
     network.load_state_dict(shipped_continuity(), strict=False)
     settings = {"steps": steps, "learning_rate": RECIPES["default"].learning_rate, "seed": 0, "bfloat16": False}
-    run = TrainingRun(network, settings, output.with_name(output.name + ".checkpoint"))
+    run = TrainingRun(network, settings, output)
     run.resume(discard=False)
     run.finish(frames, [])
 

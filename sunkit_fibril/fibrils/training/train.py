@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.table import QTable
@@ -146,35 +145,24 @@ def train(
     recipe = RECIPES[network.architecture]
     training, held_out = split_frames(len(images), validation)
     rate = learning_rate or (recipe.learning_rate if start is None else recipe.fine_tuning_rate)
+    frames = make_frames(images, labels, polarity, like_labels=not isinstance(network, OrientedNetwork))
     settings = {
         "start": origin,
         "steps": int(steps),
         "learning_rate": float(rate),
         "seed": seed,
         "bfloat16": bool(bfloat16),
+        "data": _digest(frames),
+        "images": len(training),
+        "held_out": held_out,
     }
-    frames = make_frames(images, labels, polarity, like_labels=not isinstance(network, OrientedNetwork))
-    return train_on_frames(on_device(network, chosen_device), frames, training, held_out, settings, output, overwrite)
-
-
-def train_on_frames(
-    network: Network,
-    frames: Sequence[Frame],
-    training: list[int],
-    held_out: list[int],
-    settings: dict[str, Any],
-    output: Path,
-    overwrite: bool,
-) -> TrainingReport:
-    """Run or resume a training on some of the ``frames``, and write its model."""
-    settings = settings | {"data": _digest(frames), "images": len(training), "held_out": held_out}
-    run = TrainingRun(network, settings, output.with_name(output.name + ".checkpoint"))
+    run = TrainingRun(on_device(network, chosen_device), settings, output)
     run.resume(discard=overwrite)
     learned = [frames[index] for index in training]
     run.finish(learned, [frames[index] for index in held_out])
-    network = on_device(read_model(run.checkpoint).network, next(network.parameters()).device)
+    network = on_device(read_model(run.checkpoint).network, chosen_device)
     if isinstance(network, OrientedNetwork):
-        calibrate(network, learned, settings["seed"], settings["steps"])
+        calibrate(network, learned, seed, int(steps))
     write_model(output, StoredModel(network, {"training": settings, "history": run.history}, {}), overwrite=overwrite)
     run.checkpoint.unlink()
     return TrainingReport(output, QTable(rows=run.history, names=["step", "loss", "fcfp"]), held_out)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -22,15 +21,13 @@ _NOISE = 0.02
 class Twin(NamedTuple):
     """A round part of a frame, with its trails."""
 
-    intensity: NDArray[np.float32]
-    valid: NDArray[np.bool_]
     followed: Followed
     turn: complex
     mirrored: bool
 
     def upright(self, curves: Curves) -> Curves:
         """Return its curves on the grid that both twins share."""
-        offsets = curves.points - (len(self.valid) - 1) / 2 * (1 + 1j)
+        offsets = curves.points - (len(self.followed.within) - 1) / 2 * (1 + 1j)
         return curves.with_points(self.turn * (offsets.conj() if self.mirrored else offsets))
 
 
@@ -47,7 +44,7 @@ def random_twins(network: OrientedNetwork, frames: Sequence[Frame], side: int, r
         image = ndimage.map_coordinates(source, [places.imag, places.real])
         image += _NOISE * mirrored * rng.random() * mottling(image.shape, rng, 0.4)
         valid = ndimage.map_coordinates(frame.valid, [places.imag, places.real], order=0) & (np.hypot(x, y) < side / 2)
-        twins.append(Twin(image, valid, follow(network, image, valid), turn, mirrored))
+        twins.append(Twin(follow(network, image, valid), turn, mirrored))
     return twins
 
 
