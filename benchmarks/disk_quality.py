@@ -113,22 +113,23 @@ def _close_ups() -> dict[str, list[Callable[[], np.ndarray]]]:
 def null_test() -> Table:
     rows = []
     for name, loaders in _close_ups().items():
-        taken = np.zeros(4, int)
+        taken = np.zeros(5, int)
         for index, load in enumerate(loaders):
             image = load()
             side = min(image.shape)
             y, x = np.random.default_rng(index).integers(side * 4 // 9 + 1, size=2)
             radius = np.hypot(*(np.indices(image.shape) - side / 2)) / (0.45 * side)
             round_field = image * (radius < 1)
-            vignetted = round_field * (1 - 0.6 * radius**2)
-            views = image, image[y : y + side * 5 // 9, x : x + side * 5 // 9], round_field, vignetted
+            vignetted = (round_field * (1 - 0.6 * radius**power) for power in (2, 4))
+            views = image, image[y : y + side * 5 // 9, x : x + side * 5 // 9], round_field, *vignetted
             taken += [find_sun(view) is not None for view in views]
         rows.append([name, len(loaders), *taken.tolist()])
     return Table(
         "Close-ups that are taken for the whole Sun",
-        ["images", "number", "as they are", "a random crop", "behind a round field stop", "and vignetted by 60%"],
+        ["images", "number", "as they are", "a random crop", "behind a round stop", "vignetted as r²", "as r⁴"],
         rows,
-        "Every count should be 0. Some images of each row were in view while the test of the limb was designed.",
+        "Every count should be 0. The vignetting takes 60% of the light at the stop. Some images of each row were in "
+        "view while the test of the limb was designed.",
     )
 
 

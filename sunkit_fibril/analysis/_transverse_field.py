@@ -77,14 +77,15 @@ def transverse_field(
 
 
 def _require_sky_component(component: GenericMap, target: SkyGrid, where: NDArray[np.bool_], name: str) -> None:
-    """Refuse a SHARP CEA record away from disk centre. Its header does not say which component it holds."""
-    if "harpnum" not in component.meta or not str(component.meta.get("ctype1")).endswith("CEA") or not where.any():
+    """Refuse a SHARP CEA record away from disk centre. It is known by its grid, as no card names the component."""
+    grid = str(component.meta.get("ctype1"))
+    if not where.any() or not (grid == "CRLN-CEA" or ("harpnum" in component.meta and grid.endswith("CEA"))):
         return
     radius = radial_distance(target)
     if radius is not None and np.median(radius[where]) > np.sin(np.radians(_NEAR_CENTRE_DEGREES)):
         raise ValueError(
-            f"{name} is a SHARP CEA record, whose Bp and Bt lie along the solar surface, and the fibrils are over "
-            f"{_NEAR_CENTRE_DEGREES} deg from disk centre. Compute the components on the sky from the record's "
-            f"field, inclination and azimuth in hmi.sharp_720s. If you have already projected Bp, Bt and Br onto the "
-            f"sky, say so with del {name}.meta['harpnum']."
+            f"{name} has the grid of a SHARP CEA record, whose Bp and Bt lie along the solar surface, and the fibrils "
+            f"are over {_NEAR_CENTRE_DEGREES} deg from disk centre. Compute the components on the sky from the "
+            "record's field, inclination and azimuth in hmi.sharp_720s. If you have already projected Bp, Bt and Br "
+            "onto the sky, put them on the image's grid with reproject_to."
         )

@@ -1,6 +1,8 @@
 """Open FITS files, compressed or not, and get their headers and values."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.headers.cards import Cards, card_value, number
-from sunkit_fibril.io.files import expanded, file_format, first_bytes, reading
+from sunkit_fibril.io.files import expanded, file_format, first_block, first_bytes, reading
 
 # The standard's limit on the numbers of axes and of columns.
 _MOST_AXES = 999
@@ -24,6 +26,20 @@ _SINGLE_PRECISION_STEPS = 2**16
 def is_zipped(path: Path) -> bool:
     """Tell whether a FITS file is compressed as a whole, so that its data cannot be mapped into memory."""
     return not first_bytes(path).startswith(b"SIMPLE")
+
+
+def holds_one_image(path: Path) -> bool:
+    """Tell, without opening it with astropy, that a file starts with an image and is too short for a second."""
+    start = re.match(
+        rb".{80}BITPIX  = +-?(\d+).*?NAXIS   = +2 .*?NAXIS1  = +(\d+).*?NAXIS2  = +(\d+)", first_block(path)
+    )
+    if start is None:
+        return False
+    with path.open("rb") as file:
+        # The last four bytes of a gzip file give its expanded length.
+        gzipped, length = file.read(2) == b"\x1f\x8b", file.seek(-4, os.SEEK_END)
+        length = int.from_bytes(file.read(), "little") if gzipped else np.inf if is_zipped(path) else length
+    return bool(length < 2 * math.prod(map(int, start.groups())) / 8)
 
 
 def check_whole(path: Path, hdu: Any) -> None:

@@ -1,5 +1,6 @@
 """The pixels and the header of an image in a FITS file, alone or among the planes of a cube."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,9 @@ from sunkit_fibril.io.fits_files import (
     whole_header,
 )
 from sunkit_fibril.io.layers import Index, Layers
+
+_DATE_KEYS = (*dates.DATE_KEYS, "DATE_OBS", "TIME-OBS", "T_OBS", "MJD-OBS", "JD")
+_SAME_IN_A_SERIES = ("NAXIS1", "NAXIS2", "BUNIT", "WAVELNTH")
 
 
 def read_fits_image(file: Path, hdu: int | str | None) -> Any:
@@ -83,10 +87,17 @@ def dated_extensions(file: Path) -> Layers | None:
     """Return the images of a file that keeps each frame in an extension with its own date, or else `None`."""
     with open_fits(file) as hdus:
         headers = {index: header_dict(each.header) for index, each in enumerate(hdus) if _long_axes(each) == 2}
-    days = {index: day for index, cards in headers.items() if (day := text(cards, "DATE-OBS", "DATE_OBS", "TIME-OBS"))}
-    if not 1 < len(days) == len(set(days.values())):
+    kinds = {
+        index: {key: text(cards, key) for key in _SAME_IN_A_SERIES if key in cards}
+        | ({"EXTNAME": re.sub(r"\d", "", text(cards, "EXTNAME"))} if index else {})
+        for index, cards in headers.items()
+    }
+    first = next(iter(kinds.values()))
+    days = {index: text(headers[index], *_DATE_KEYS) for index, kind in kinds.items() if first.items() <= kind.items()}
+    frames = [index for index, day in days.items() if day]
+    if len({days[index] for index in frames}) < 2:
         return None
-    return Layers(file, (len(days),), lambda index: read_fits_image(file, list(days)[index[0]]), 0)
+    return Layers(file, (len(frames),), lambda index: read_fits_image(file, frames[index[0]]), 0)
 
 
 def _long_axes(hdu: Any) -> int:

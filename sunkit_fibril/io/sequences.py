@@ -17,7 +17,8 @@ from sunkit_fibril._utils.errors import PlaneError, TimesError
 from sunkit_fibril._utils.validation import positive_value
 from sunkit_fibril._world.headers import repair_header
 from sunkit_fibril._world.headers.dates import parse_date
-from sunkit_fibril.io.files import existing_file, file_format, first_block, reading
+from sunkit_fibril.io.files import existing_file, file_format, reading
+from sunkit_fibril.io.fits_files import holds_one_image
 from sunkit_fibril.io.fits_images import dated_extensions
 from sunkit_fibril.io.images import map_of_image, open_layers, read_map
 from sunkit_fibril.io.layers import Layers, Plane
@@ -83,7 +84,7 @@ def read_sequence(
     '2017-07-13T20:15:48.000'
     """
     file = existing_file(path)
-    layers = _series(file, hdu, date, extensions=True)
+    layers = _series(file, hdu, date)
     if not (frames := layers.frames(plane)):
         if layers.time_axis is not None:
             raise PlaneError(
@@ -108,12 +109,9 @@ def read_sequence(
     return MapSequence(maps, sortby=None)
 
 
-def frame_names(file: Path, hdu: int | str | None, plane: Plane, *, extensions: bool = False) -> list[Path]:
+def frame_names(file: Path, hdu: int | str | None, plane: Plane) -> list[Path]:
     """Return a name for each frame of a series, which `read_frame` opens, or else the file's own name."""
-    # Nearly every file holds one image, and its third card says so.
-    if not extensions and re.search(rb"NAXIS   = +2 ", first_block(file)[:240]):
-        return [file]
-    count = len(_series(existing_file(file), hdu, None, extensions=extensions).frames(plane))
+    count = 0 if holds_one_image(file) else len(_series(existing_file(file), hdu, None).frames(plane))
     return [file.with_name(f"{file.name}[{number}]") for number in range(count)] or [file]
 
 
@@ -139,12 +137,12 @@ def read_frame(name: Path, *, time_pattern: str | None = None, **options: Any) -
 @lru_cache(maxsize=1)
 def _last_series(file: Path, hdu: int | str | None, modified: int) -> Layers:
     # Frames are read one after another, and a zipped file is then expanded only once.
-    return _series(file, hdu, None, extensions=True)
+    return _series(file, hdu, None)
 
 
-def _series(file: Path, hdu: int | str | None, start: Any, *, extensions: bool) -> Layers:
+def _series(file: Path, hdu: int | str | None, start: Any) -> Layers:
     layers = open_layers(file, hdu, start)
-    if extensions and not layers.shape and hdu is None and file_format(file) == "FITS":
+    if not layers.shape and hdu is None and file_format(file) == "FITS":
         return dated_extensions(file) or layers
     return layers
 

@@ -188,10 +188,10 @@ def test_wrong_arguments(scene):
 
 
 def test_sharp_components_are_on_the_sky_only_near_disk_centre():
-    def shear(west, **cards):
+    def shear(west, frame="stonyhurst", **cards):
         center = SkyCoord(west * u.arcsec, 0 * u.arcsec, frame="helioprojective")
         angles = sf.make_map(np.full((8, 8), 30) * u.deg, scale=0.5 * PIXEL, center=center, date="2020-06-06")
-        middle = angles.center.transform_to("heliographic_stonyhurst")
+        middle = angles.center.transform_to(f"heliographic_{frame}")
         header = sunpy.map.make_fitswcs_header(
             (40, 40), middle, scale=[0.03, 0.03] * u.deg / u.pix, projection_code="CEA"
         )
@@ -199,6 +199,7 @@ def test_sharp_components_are_on_the_sky_only_near_disk_centre():
         field = (sunpy.map.Map(np.full((40, 40), gauss), header) for gauss in (500.0, 0.0))
         return np.median(sf.shear_angle(angles, *field).data)
 
-    assert shear(30, harpnum=1) == shear(500) == pytest.approx(30)
-    with pytest.raises(ValueError, match="SHARP CEA record"):
-        shear(500, harpnum=1)
+    assert shear(30, "carrington") == shear(500) == pytest.approx(30)
+    for record in ({"frame": "carrington"}, {"harpnum": 1}):
+        with pytest.raises(ValueError, match="SHARP CEA record"):
+            shear(500, **record)

@@ -82,6 +82,18 @@ def test_a_frame_in_each_extension(cards, tmp_path):
         assert_array_equal(maps[3].data, FRAMES[3])
 
 
+@pytest.mark.parametrize("name", ["a.fits", "a.fits.gz"])
+@pytest.mark.parametrize(("second", "count"), [({}, 2), ({"WAVELNTH": 6561.8}, 1), ({"BUNIT": "G"}, 1)])
+def test_trace_takes_every_extension_that_is_a_later_frame(name, second, count, cards, tmp_path):
+    image, header = sf.data.simulate_fibrils(shape=(96, 96)).image.data, cards | {"WAVELNTH": 6562.8, "BUNIT": "DN"}
+    later = fits.ImageHDU(image.T, fits.Header(header | second | {"DATE-OBS": "2020-09-01T10:00:12"}))
+    fits.HDUList([fits.PrimaryHDU(image, fits.Header(header)), later]).writeto(tmp_path / name)
+    report = sf.trace_files(tmp_path / name, tmp_path, method="threshold")
+    images = [sf.FibrilTracing.read(path).image for path in report.results.values()]
+    assert_allclose(seconds(images), [0, 12][:count], atol=1e-3)
+    assert_array_equal([smap.data for smap in images], [image, image.T][:count])
+
+
 @pytest.mark.parametrize("kind", ["tiff", "imagej", "samples", "png"])
 def test_stacks_of_pictures(kind, tmp_path):
     path = tmp_path / "stack"

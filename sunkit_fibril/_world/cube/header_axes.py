@@ -127,7 +127,7 @@ def add_missing_axes(cards: Cards, spectral: int) -> None:
 
 def standard_axes(cards: Cards, sky: list[int], scale: Scale | None) -> Cards:
     """Return the cards with the sky axes completed as an image's are, and CDELT and PC on every axis."""
-    units = np.nan_to_num(axes.arcsec_per_unit(renumber(cards, {sky[0]: 1, sky[1]: 2})), nan=1)
+    units = np.nan_to_num(axes.arcsec_per_unit(plane := renumber(cards, {sky[0]: 1, sky[1]: 2})), nan=1)
     sides = np.hypot(
         *(np.array([[axes.axis_step(cards, row, column) for column in sky] for row in sky]) * units[:, None])
     )
@@ -137,7 +137,7 @@ def standard_axes(cards: Cards, sky: list[int], scale: Scale | None) -> Cards:
             "ViSP files name the wrong axis as the spectral one. Get a newer calibration, or use make_cube."
         )
     shape = cards[f"NAXIS{sky[1]}"], cards[f"NAXIS{sky[0]}"]
-    image = image_header(renumber(cards, {sky[0]: 1, sky[1]: 2}), shape, scale=scale)
+    image = image_header(plane | {"NAXIS1": shape[1], "NAXIS2": shape[0]}, shape, scale=scale)
     kept = {key: value for key, value in cards.items() if key_axes(key) and key_axes(key)[0] not in sky}
     drop(kept, [key for key in kept if key.startswith(("CD", "PC", "CROTA")) and not key.startswith("CDELT")])
     standard = renumber(image, {1: sky[0], 2: sky[1]}) | kept

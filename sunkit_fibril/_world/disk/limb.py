@@ -234,9 +234,8 @@ def _is_disk_within(image: NDArray[np.floating], inner: Limb, outer: Limb) -> bo
 
 def _innermost_edge(slope: Floats) -> int:
     """Return the index of the first strong edge of a radial profile, from its slope."""
-    steepness = np.abs(slope)
-    strong = (steepness == ndimage.maximum_filter1d(steepness, 5)) & (steepness >= 0.25 * steepness.max())
-    return int(strong.argmax())
+    peaks = (slope == ndimage.maximum_filter1d(slope, 5)) | (slope == ndimage.minimum_filter1d(slope, 5))
+    return int((peaks & (np.abs(slope) >= 0.25 * np.abs(slope).max())).argmax())
 
 
 def _blur_bias(slope: Floats, edge: int) -> float:
@@ -267,6 +266,9 @@ def _refine(data: NDArray[Any], limb: Limb, reach: float) -> Limb:
     # Rays under cloud, which hold no edge, must not outvote the others.
     contrast = np.nan_to_num(np.abs(slopes)).max(axis=1)
     shared = np.nan_to_num(finite_median(slopes[contrast >= np.quantile(contrast, 1 - limb.coverage)].T))
+    # In a small picture the limb darkening is as steep as the rise to a thin bright ring, but it is no edge.
+    darkening = np.median(shared[: len(shared) // 3])
+    shared, slopes = shared - darkening, slopes - darkening
     edge = _innermost_edge(shared)
     window = np.abs(heights - heights[edge]) <= reach
     steepness = np.nan_to_num(np.sign(shared[edge]) * slopes[:, window])

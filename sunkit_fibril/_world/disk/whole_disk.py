@@ -24,9 +24,12 @@ _WHOLE = 0.9
 # A stated scale agrees with the limb if it gives the Sun's radius within this fraction.
 _SCALE_TOLERANCE = 0.05
 _SECTORS, _MOST_SECTORS, _NEARLY_ALL_SECTORS = 12, 0.58, 0.8
-# The Sun's rim has structure of under 0.6% of its brightness unless that is stretched, and close-ups have 1.3 to 16%.
-# The second limit is for a patch whose darkening steepens by this factor towards its edge.
-_RIM_CONTRAST, _STEEPENING = (0.01, 0.025), 1.2
+# The Sun's rim has structure of 0.3 to 2% of its brightness unless that is stretched, and close-ups have 1.3 to 16%.
+_FEATURELESS, _FAINT = 0.01, 0.025
+# Towards the limb, darkening steepens by this factor (vignetting as r^4: 1.3), and radial slopes exceed the others.
+_STEEPENING, _FORESHORTENING = 1.7, 1.05
+# On a disk of fewer pixels in radius, a bright ring blends with the limb, and the scale would be over 1% off.
+_RADIUS_FOR_SCALE = 110
 
 
 def spans_the_disk(grid: SkyGrid) -> bool:
@@ -95,6 +98,8 @@ def _scaled_by_limb(header: Cards, data: NDArray[Any], error: ScaleError, name: 
         raise ScaleError(f"{reason} No limb of the whole Sun was found in it." if "DATE-OBS" in cards else reason)
     if not limb.is_round:
         raise ScaleError(f"{reason} Its limb is not round: the diameters differ by {limb.flattening:.1%}.")
+    if limb.radius < _RADIUS_FOR_SCALE:
+        raise ScaleError(f"{reason} Its limb has a radius of only {limb.radius:.0f} pixels, too few for a scale.")
     if "DATE-OBS" not in cards:
         raise ScaleError(
             f"{name} has no usable plate scale. It shows the whole Sun, so its limb gives one if you say when it "
@@ -152,12 +157,14 @@ def _is_a_sphere(data: NDArray[Any], limb: Limb) -> bool:
     inner, outer, edge = (finite_median(by_sector(part)) - sky for part in (ring(0.6, 0.7), ring(0.8, 0.85), rim))
     if not np.mean(inner > 0) >= _MOST_SECTORS:
         return False
-    # Vignetting darkens a round field too, but less steeply at the edge than the Sun's limb darkening does.
-    darkened = np.mean((outer < inner) & (outer - edge > _STEEPENING * (inner - outer))) >= _MOST_SECTORS
     rim = np.nan_to_num(rim - finite_median(rim.T))
     noise, structure = (np.abs(rim[lag:] - rim[:-lag]).mean() for lag in (2, 12))
-    if (faint := structure - noise < _RIM_CONTRAST[int(darkened)] * np.nanmedian(inner)) or rim.shape[1] < 6:
-        return bool(faint)
+    if (contrast := (structure - noise) / np.nanmedian(inner)) < _FEATURELESS or rim.shape[1] < 6:
+        return bool(contrast < _FEATURELESS)
     slopes = np.gradient(ndimage.gaussian_filter(rim, 1.0))
     along, across = (by_sector(np.abs(slope[:, 2:-2])).mean(axis=1) for slope in slopes)
+    darkened = np.mean((outer < inner) & (outer - edge > _STEEPENING * (inner - outer))) >= _MOST_SECTORS
+    # Structure this faint shows its foreshortening less clearly, so the limb darkening must confirm it.
+    if contrast < _FAINT and darkened and np.median(across - _FORESHORTENING * along) > 0:
+        return True
     return bool(np.mean(across > along) > _NEARLY_ALL_SECTORS)

@@ -73,9 +73,7 @@ class FrameSeries(Sequence[GenericMap | FibrilTracing]):
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         files = [file for path in given for file in _files(Path(path).expanduser())]
         self._frames = [
-            name
-            for file in files
-            for name in ([file] if is_result(file) else frame_names(file, hdu, plane, extensions=len(files) == 1))
+            name for file in files for name in ([file] if is_result(file) else frame_names(file, hdu, plane))
         ]
         if len(self) < 2:
             raise ValueError(f"There are {len(self)} images or tracings in {inputs}; a time series needs two or more.")

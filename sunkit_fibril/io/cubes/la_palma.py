@@ -1,6 +1,5 @@
 """La Palma cubes, which CRISPEX reads: 512 bytes of text, then bare frames."""
 
-import math
 import os
 import re
 from pathlib import Path
@@ -18,6 +17,7 @@ from sunkit_fibril._world.make_map import sky_cards
 from sunkit_fibril._world.maps import as_float
 from sunkit_fibril._world.wcs import RelabelledWCS
 from sunkit_fibril.io.cubes.options import CubeOptions
+from sunkit_fibril.io.cubes.plane_order import turning_points
 from sunkit_fibril.io.layers import Layers
 from sunkit_fibril.io.suffixes import LA_PALMA_SUFFIXES
 
@@ -26,6 +26,11 @@ TRANSPOSED_NAME = re.compile(r"[._]sp(\.[^.]+)*\.[ifb]cube$|\.spcube$", re.IGNOR
 _HEADER_BYTES = 512
 _TYPES = {"1": "u1", "2": "i2", "3": "i4", "4": "f4"}
 _BYTE_ORDERS = {"l": "<", "b": ">"}
+_FRAMES_EXAMINED = 600
+# Frames a scan apart differ in brightness by under this share of the variance of those that are closer.
+_REPEATS = 0.1
+# Smaller changes of brightness may be the sky's.
+_FAINTEST_LINE = 0.04
 
 
 def matches(file: Path) -> bool:
@@ -57,7 +62,7 @@ def read_scan(file: Path, options: CubeOptions) -> NDCube:
 
 
 def la_palma_layers(file: Path) -> Layers:
-    """Return the frames. Those of a cube with a ``_sp`` twin are arranged as (scan, Stokes, wavelength)."""
+    """Return the frames. Those of a cube that is seen to hold scans are arranged as (scan, Stokes, wavelength)."""
     data = _mapped(file, 0)[0]
     shape = tuple(length for length in data.shape[:3] if length > 1)
     stack, time_axis = data.reshape(shape + data.shape[3:]), 0 if len(data) > 1 else None
@@ -72,22 +77,44 @@ def _mapped(file: Path, count: int) -> tuple[np.ndarray, str]:
             "It is a transposed (_sp) cube, which holds a frame of spectra for each pixel. Give the image cube that "
             "goes with it, whose name usually ends in _im."
         )
-    # A wrong count may divide the frames too, and would mix the scans. The transposed cube records the right one.
-    stated = _read_header(twin)[1][2] if (twin := _transposed_twin(file)) else 0
-    if count and stated not in (0, count):
-        raise WavelengthsError(f"There are {count} wavelengths, but {str(twin)!r} shows that the cube has {stated}.")
-    # Without a count, the frames are one series, unless they are of several Stokes parameters.
-    scan = (stokes, count or stated) if count or stated else (1, 1 if stokes == 1 else frames)
-    if frames % math.prod(scan):
-        raise WavelengthsError(
-            f"It has {frames} frames, which do not divide into scans of {scan[1]} wavelengths and {stokes} Stokes "
-            "parameter(s). Give the wavelengths of this cube."
-        )
-    check_cube_size((scan[1], rows, columns))
+    check_cube_size((count or (1 if stokes == 1 else frames), rows, columns))
     expected, size = _HEADER_BYTES + frames * rows * columns * dtype.itemsize, file.stat().st_size
     if size != expected:
         raise OSError(f"its header describes {expected:,} bytes, but it has {size:,}")
-    return np.memmap(file, dtype, "r", _HEADER_BYTES).reshape(-1, *scan, rows, columns), names
+    data = np.memmap(file, dtype, "r", _HEADER_BYTES).reshape(frames, rows, columns)
+    if count and frames % (stokes * count):
+        raise WavelengthsError(
+            f"It has {frames} frames, which do not divide into scans of {count} wavelengths and {stokes} Stokes "
+            "parameter(s). Give the wavelengths of this cube."
+        )
+    # A wrong count may divide the frames too, and would mix the scans. The transposed cube records the right one.
+    stated = _read_header(twin)[1][2] if (twin := _transposed_twin(file)) else _scan_length(data, stokes, count)
+    if count and stated not in (0, count):
+        witness = repr(str(twin)) if twin else "the brightness of its frames"
+        raise WavelengthsError(f"There are {count} wavelengths, but {witness} shows that the cube has {stated}.")
+    # Without a count, the frames are one series, unless they are of several Stokes parameters.
+    scan = (stokes, count or stated) if count or stated else (1, 1 if stokes == 1 else frames)
+    return data.reshape(-1, *scan, rows, columns), names
+
+
+def _scan_length(frames: np.ndarray, stokes: int, count: int) -> int:
+    """Return the number of wavelengths that the brightness of the frames shows, or 0. ``count`` is the user's."""
+    rows = np.nan_to_num(frames[:_FRAMES_EXAMINED, frames.shape[1] // 2].astype(float))
+    means, noise = rows.mean(axis=1), np.median(np.diff(rows, axis=0).std(axis=1)) if len(rows) > 1 else np.inf
+    if not means.std() > 5 * noise / np.sqrt(rows.shape[1]):
+        return 0
+    # The cumulative mean normalised difference of de Cheveigne and Kawahara (2002), which ignores a slow drift.
+    lags = np.arange(1, len(means) // 2 + 1)
+    misfits = np.array([np.var(means[lag:] - means[:-lag]) for lag in lags])
+    usual = misfits.cumsum() / lags
+    repeats = (misfits < _REPEATS * usual) & (usual > (_FAINTEST_LINE * means.max()) ** 2)
+    if (periods := lags[repeats & (len(frames) % lags == 0) & (lags % stokes == 0)]).size:
+        # Two lines of one scan may be alike, but less so than two scans.
+        period = next(lag for lag in periods if misfits[lag - 1] <= 4 * misfits[periods - 1].min())
+        return count if count * stokes in periods and period % (count * stokes) == 0 else int(period) // stokes
+    profile = means[: len(frames) // stokes]
+    one_line = profile.min() < 0.8 * min(profile[[0, -1]]) and turning_points(profile, 0.1 * np.ptp(profile)) == 1
+    return len(frames) // stokes if count and one_line else 0
 
 
 def _header_text(file: Path) -> str:

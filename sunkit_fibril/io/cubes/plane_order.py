@@ -42,7 +42,7 @@ def is_out_of_order(planes: np.ndarray) -> bool:
         # Neighbouring wavelengths show much the same scene, however each image has been scaled.
         unlike = np.sqrt(np.nan_to_num(1 - np.corrcoef(sample)).clip(0))
     least = max(_WIGGLE * np.ptp(means), 5 * sample.std(axis=1).mean() / np.sqrt(sample.shape[1]))
-    if (turns := _turning_points(means, least)) < 2:
+    if (turns := turning_points(means, least)) < 2:
         return False
     core, link = np.abs(means - np.median(means[[0, -1]])).argmax(), unlike.diagonal(1).mean()
     unlike = np.pad(unlike, 1)
@@ -51,13 +51,14 @@ def is_out_of_order(planes: np.ndarray) -> bool:
         gain = unlike[start, start + 1] + unlike[stop, stop + 1] - unlike[start, stop] - unlike[start + 1, stop + 1]
         # A reversed core has three turning points, and blends add a few more.
         if gain > -0.02 * link - 1e-3 and not (turns == 3 and start <= core < stop):
-            fewer = _turning_points(np.r_[means[:start], means[start:stop][::-1], means[stop:]], least)
+            fewer = turning_points(np.r_[means[:start], means[start:stop][::-1], means[stop:]], least)
             if fewer < 2 or (fewer < turns > max(3, len(planes) // 3) and gain > link / 2):
                 return True
     return False
 
 
-def _turning_points(profile: np.ndarray, least: float) -> int:
+def turning_points(profile: np.ndarray, least: float) -> int:
+    """Count the times that a profile turns back by more than ``least``."""
     count, direction, extreme = 0, 0, profile[0]
     for value in profile[1:].tolist():
         if (value - extreme) * direction > 0:

@@ -100,10 +100,22 @@ def test_a_field_stop_is_not_the_limb_of_a_distorted_sun(real_data, name):
         sf.trace_fibrils(sf.read_map(path, scale=1.055 * u.arcsec / u.pix), method="threshold")
 
 
-@pytest.mark.parametrize("loss", [0.3, 0.6])
-def test_a_vignetted_round_field_is_not_the_sun(loss, tmp_path):
-    field = 1 + ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 300)), 3)
+@pytest.mark.parametrize(("loss", "power", "contrast"), [(0.3, 2, 1), (0.6, 2, 1), (0.5, 4, 0.3)])
+def test_a_vignetted_round_field_is_not_the_sun(loss, power, contrast, tmp_path):
+    field = 1 + contrast * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 300)), 3)
     radius = np.hypot(*(np.indices(field.shape) - 150)) / 135
-    fits.writeto(path := tmp_path / "field.fits", field * (1 - loss * radius**2) * (radius < 1))
+    fits.writeto(path := tmp_path / "field.fits", field * (1 - loss * radius**power) * (radius < 1))
     with pytest.raises(ValueError, match="No limb of the whole Sun"):
         sf.read_map(path, date=DATE)
+
+
+def test_a_small_picture_gives_the_right_scale_or_none(real_data, tmp_path):
+    for source in sorted((real_data / "gong_clear").iterdir())[2:15:4]:
+        with Image.open(source) as picture:
+            picture.reduce(8).save(small := tmp_path / "small.png")
+            picture.reduce(12).save(tiny := tmp_path / "tiny.png")
+        with pytest.warns(sf.SunkitFibrilWarning, match="limb"):
+            smap = sf.read_map(small, date=DATE)
+        assert u.isclose(smap.rsun_obs / smap.scale[0], 900 / 8 * u.pix, rtol=0.007)
+        with pytest.raises(ValueError, match=r"radius of only 7\d pixels"):
+            sf.read_map(tiny, date=DATE)

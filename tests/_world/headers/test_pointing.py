@@ -34,7 +34,8 @@ def write(tmp_path):
         {"CRPIX1": 615.5, "CRPIX2": -389.5},
         {"CUNIT1": "arcmin", "CUNIT2": "arcmin", "CDELT1": 0.5 / 60, "CDELT2": 0.5 / 60},
         {"XCEN": 5.0, "YCEN": 5.0, "CRVAL1": -300.0, "CRVAL2": 200.0},
-        ZEROS | {"XCEN": 5.0, "YCEN": 5.0, "CRPIX1": 615.5, "CRPIX2": -389.5},
+        ZEROS | {"CRPIX1": 615.5, "CRPIX2": -389.5},
+        ZEROS | {"XCEN": 5.0, "YCEN": 5.0, "CRPIX1": 615.5, "CRPIX2": -389.5, "R_SUN": 1920.0},
     ],
 )
 def test_the_centre_of_the_field_is_the_pointing_unless_the_wcs_has_one(changes, write):
@@ -55,6 +56,14 @@ def test_the_centre_of_the_field_is_that_before_sunpy_cut_it(write):
 def test_a_centre_that_contradicts_the_reference_pixel_is_named(write):
     with pytest.warns(sf.SunkitFibrilWarning, match="XCEN"):
         assert not SkyGrid.from_map(sf.read_map(write(SOLARSOFT | {"CRPIX1": 100, "CRPIX2": 100}))).has_pointing
+    with pytest.raises(ValueError, match=r"two pointings, 298 arcsec apart.*XCEN"):
+        sf.read_map(write(SOLARSOFT | ZEROS | {"CRPIX1": 20, "CRPIX2": 5}))
+
+
+def test_the_centre_of_the_field_is_found_with_wavelength_last(write):
+    cards = {"DATE-OBS": "2020-09-01T10:00:00", "XCEN": -300.0, "YCEN": 200.0, "CDELT2": 0.5, "CDELT3": 0.5}
+    cube = sf.read_cube(write(cards, np.ones((20, 30, 3))), wavelengths=[6562, 6563, 6564] * u.AA)
+    assert unpack_cube(cube).grid.to_sky(14.5, 9.5) == pytest.approx(-300 + 200j, abs=1e-3)
 
 
 @pytest.mark.parametrize(("stated", "scale"), [({}, 0.5 * u.arcsec), ({"CDELT2": 0.5}, None), ({"CDELT2": -0.5}, None)])

@@ -1,8 +1,10 @@
 import sys
+from contextlib import nullcontext
 
 import astropy.units as u
 import numpy as np
 import pytest
+from astropy.io import fits
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sunkit_fibril as sf
@@ -91,3 +93,40 @@ def test_the_transposed_cube_tells_the_number_of_wavelengths(name, twin, la_palm
         sf.read_cube(path, **OPTIONS | {"wavelengths": OPTIONS["wavelengths"][:3]})
     maps = sf.read_sequence(path, scale=OPTIONS["scale"], plane=(0, 4))
     assert_array_equal([smap.data for smap in maps], series[:, 0, 4])
+
+
+def observed(planes, scans, stokes=1):
+    """Scans with noise, under a sky whose transparency drifts and flickers."""
+    rng = np.random.default_rng(0)
+    sky = np.linspace(1, 0.8, scans)[:, None] * rng.normal(1, 0.01, (scans, len(planes)))
+    data = rng.normal(0, 0.01 * planes.mean(), (scans, stokes, *planes.shape))
+    data[:, 0] += sky[..., None, None] * planes
+    return data.astype("<f4")
+
+
+def check_counts(path, true, frames):
+    for count in (count for count in range(2, frames + 1) if frames % count == 0):
+        wrong = pytest.raises(ValueError, match=f"brightness of its frames shows that the cube has {true}\\.")
+        with nullcontext() if count == true else wrong:
+            sf.read_cube(path, **OPTIONS | {"wavelengths": np.linspace(6561, 6565, count) * u.AA})
+
+
+@pytest.mark.parametrize(("scans", "stokes"), [(1, 1), (1, 4), (2, 1), (4, 4), (14, 1), (60, 1)])
+def test_the_frames_tell_the_number_of_wavelengths(scans, stokes, la_palma_file):
+    planes = sf.data.simulate_scan(shape=(8, 64), wavelengths=np.linspace(6561.3, 6564.3, 15) * u.AA).cube.data
+    path = la_palma_file(data := observed(planes, scans, stokes))
+    check_counts(path, 15, 15 * scans)
+    if stokes == 1 < scans:
+        assert_array_equal([smap.data for smap in sf.read_sequence(path, scale=0.1 * u.arcsec, plane=7)], data[:, 0, 7])
+
+
+def test_frames_without_a_line_contradict_no_count(la_palma_file):
+    for data in (observed(np.ones((9, 8, 64)), 4), np.arange(4 * 9 * 48, dtype="<i2").reshape(4, 1, 9, 6, 8)):
+        assert sf.read_cube(la_palma_file(data, f"{data.dtype}.icube"), **OPTIONS).data.shape[:2] == (4, 9)
+
+
+@pytest.mark.parametrize("name", ["fiss/halpha_cube.fits", "ibis/ibis8542_spectra.fits"])
+def test_real_scans_tell_the_number_of_wavelengths(name, real_data, la_palma_file):
+    for step in (1, 3):
+        planes = fits.getdata(real_data / name)[::step, 20:28]
+        check_counts(la_palma_file(observed(planes, 6), f"{step}.icube"), len(planes), 6 * len(planes))
