@@ -75,6 +75,8 @@ def plan_frames(plan: dict[Path, Path], product: str, hdu: int | str | None, pla
         for number, name in enumerate(names):
             stem = target.stem.removesuffix(f".{product}")
             frames[name] = target if name == source else target.with_name(f"{stem}.{number:04}.{product}.fits")
+    if len(frames) > len({str(target).casefold() for target in frames.values()}):
+        raise ValueError("A frame of a series and another input would share a result, as in a.fits and a.0001.fits.")
     return frames
 
 

@@ -115,8 +115,8 @@ def protect_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     def identity(path: Path) -> tuple[int, int] | str:
         with suppress(OSError):
             # Some network drives number every file 0.
-            if (status := path.stat()).st_ino:
-                return status.st_dev, status.st_ino
+            status = path.stat()
+            return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()
         return os.path.realpath(path)
 
     sources = {identity(path): path for path in inputs}

@@ -1,10 +1,14 @@
+import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sunkit_fibril as sf
 from sunkit_fibril.batch.naming import picture_path, plan_results
 from sunkit_fibril.io.suffixes import IMAGE_SUFFIXES
 
@@ -100,3 +104,23 @@ def test_another_name_of_the_input_is_no_output(tmp_path, alias, output):
     (tmp_path / alias).hardlink_to(tmp_path / "a.fits")
     with pytest.raises(ValueError, match="the input itself"):
         names(tmp_path / "a.fits", tmp_path / output)
+
+
+def test_another_case_of_the_input_is_no_output_on_a_drive_without_file_numbers(tmp_path, monkeypatch):
+    (tmp_path / "A.fits").touch()
+    stat = Path.stat
+
+    def as_on_such_a_drive(path, **options):
+        status = stat(path.with_name("A.fits") if path.name == "a.fits" else path, **options)
+        return os.stat_result((status.st_mode, 0, *status[2:]))
+
+    monkeypatch.setattr(Path, "stat", as_on_such_a_drive)
+    with pytest.raises(ValueError, match="the input itself"):
+        names(tmp_path / "A.fits", tmp_path / "a.fits")
+
+
+def test_a_frame_and_a_file_never_share_a_result(tmp_path):
+    for name, shape in (("a.fits", (2, 8, 8)), ("A.0001.fits", (8, 8))):
+        fits.writeto(tmp_path / name, np.ones(shape))
+    with pytest.raises(ValueError, match="would share a result"):
+        sf.trace_files(tmp_path, tmp_path, overwrite=True)

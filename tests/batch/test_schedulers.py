@@ -36,11 +36,26 @@ class ByValue:
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    # Dask sets thread limits in the environment. Raising them shows that the tasks hold their own.
+def start_method():
+    """Workers are forked from one server, which imports the package once for all of them."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return "spawn"
+    from multiprocessing import forkserver
+
+    modules = ["batch.jobs", "fibrils.trace", "fibrils.network.weights", "spectra.lines.fit", "io.cubes.read"]
+    forkserver.set_forkserver_preload(["distributed", *(f"sunkit_fibril.{name}" for name in modules)])
+    # Raised limits show that the tasks hold their own.
+    with mock.patch.dict(os.environ, dict.fromkeys(THREAD_VARIABLES, "4")):
+        forkserver.ensure_running()
+    return "forkserver"
+
+
+@pytest.fixture(scope="module")
+def cluster(start_method):
     with (
         mock.patch.dict(os.environ),
         dask.config.set({"distributed.nanny.pre-spawn-environ": dict.fromkeys(THREAD_VARIABLES, "4")}),
+        dask.config.set({"distributed.worker.multiprocessing-method": start_method}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -129,7 +144,8 @@ def test_a_worker_killed_while_writing_loses_nothing(cluster, write_scan, tmp_pa
         assert_array_equal(sf.LineFit.read(path).velocity.data, velocity)
 
 
-def test_local_processes_share_the_cores_and_a_death_loses_nothing(write_scan, tmp_path):
+def test_local_processes_share_the_cores_and_a_death_loses_nothing(write_scan, tmp_path, start_method, monkeypatch):
+    monkeypatch.setattr(multiprocessing, "get_context", {"spawn": multiprocessing.get_context(start_method)}.get)
     sources = [write_scan(f"{number}.fits", seed=number) for number in range(5)]
     plan = {source: tmp_path / "out" / source.name for source in sources}
 
@@ -183,6 +199,6 @@ def test_automatic_workers_fit_the_run_and_the_machine(monkeypatch, files, gigab
 def test_results_that_are_up_to_date_start_no_workers(tmp_path, write_scan, monkeypatch):
     scans = [write_scan(f"{name}.fits") for name in "abc"]
     sf.fit_files(scans[:2], tmp_path / "out")
-    monkeypatch.delattr("sunkit_fibril.batch.schedulers._run_in_processes")
+    monkeypatch.delattr("sunkit_fibril.batch.schedulers.ProcessPoolExecutor")
     report = sf.fit_files(scans, tmp_path / "out", workers=2)
     assert (report.kept, list(report.results)) == (scans[:2], scans)
