@@ -5,7 +5,9 @@ import json
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from sunpy.map import GenericMap
 
 from sunkit_fibril import __version__
 from sunkit_fibril._utils.limits import check_image_size
+from sunkit_fibril._utils.threads import thread_count
 from sunkit_fibril._utils.warnings import FILTERS_LOCK
 from sunkit_fibril._world.headers.cards import Cards, as_cards
 from sunkit_fibril.io.atomic import atomic_write
@@ -81,7 +84,10 @@ def write_result(
     # Last, so that a file which has its manifest has everything.
     hdus.append(fits.ImageHDU(np.frombuffer(json.dumps(manifest, default=_plain).encode(), np.uint8), name=_MANIFEST))
     with atomic_write(path, overwrite=overwrite) as draft:
-        _write_with_checksums(hdus, draft)
+        # Threads share the compression. astropy swaps the warning filters in each, so they are put back afterwards.
+        with FILTERS_LOCK, warnings.catch_warnings(), ThreadPoolExecutor(thread_count()) as pool:
+            stored = fits.HDUList(list(pool.map(_with_checksums, hdus)))
+        stored.writeto(draft, output_verify="ignore")
 
 
 def read_result(path: str | os.PathLike[str], *, kind: str, version: int) -> StoredResult:
@@ -139,17 +145,17 @@ def is_damaged_result(path: Path) -> bool:
         return True
 
 
-def _write_with_checksums(hdus: fits.HDUList, path: Path) -> None:
-    """Leave out the times that astropy and gzip would record, so that equal results are equal files."""
-    hdus.writeto(buffer := io.BytesIO(), output_verify="ignore")
-    buffer.seek(0)
-    with fits.open(buffer, **_AS_STORED) as stored:
-        for hdu in stored:
-            if hdu.header.get("ZCMPTYPE") == "GZIP_1":
-                for tile in hdu.data["COMPRESSED_DATA"]:
-                    tile[_GZIP_TIME] = 0
-            hdu.add_checksum(when="FITS checksum")
-        stored.writeto(path, output_verify="ignore")
+def _with_checksums(hdu: Any) -> Any:
+    """Return an extension as it is stored. The times that astropy and gzip record are left out, for equal files."""
+    if not isinstance(hdu, fits.PrimaryHDU):
+        fits.HDUList([fits.PrimaryHDU(), hdu]).writeto(buffer := io.BytesIO(), output_verify="ignore")
+        buffer.seek(0)
+        hdu = fits.open(buffer, **_AS_STORED)[1]
+    if hdu.header.get("ZCMPTYPE") == "GZIP_1":
+        for tile in hdu.data["COMPRESSED_DATA"]:
+            tile[_GZIP_TIME] = 0
+    hdu.add_checksum(when="FITS checksum")
+    return hdu
 
 
 def _verify_checksums(path: Path) -> None:

@@ -197,7 +197,8 @@ def test_threads_that_share_arrays_write_the_files_of_a_serial_write(cards, tmp_
 def test_threads_leave_the_warning_filters_alone(cards, tmp_path):
     def work(number):
         (folder := tmp_path / str(number)).mkdir()
-        smap = as_map(cards | {"CRVAL1": number}, np.ones((4, 4)))
+        # A few are large enough to be compressed.
+        smap = as_map(cards | {"CRVAL1": number}, np.zeros((300, 300) if number < 4 else (4, 4)))
         return round_trip(folder, maps={"a": smap}, tables={"rows": QTable({"a": [1] * u.arcsec})}).maps["a"].wcs
 
     before = list(warnings.filters)
