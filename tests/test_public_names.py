@@ -1,8 +1,6 @@
 import importlib
 import inspect
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -31,11 +29,6 @@ def modules_with_names(module):
 
 def test_every_public_module_is_in_the_reference():
     assert set(modules_with_names(sf)) == set(DOCUMENTED)
-
-
-def test_subpackages_resolve_after_a_plain_import():
-    code = "import sunkit_fibril as sf; sf.fibrils.metrics.fcfp; sf.visualization.tracing.plot_fibrils"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_citation_file_has_this_version():

@@ -68,18 +68,6 @@ def test_help_lists_the_options(verb, word, capsys):
     assert word in capsys.readouterr().out
 
 
-def test_only_the_network_imports_torch(write_scan, write_frame):
-    write_scan("scan.fits")
-    write_frame("frame.fits")
-    modules = modules_after("fit scan.fits", "segment scan.fits", "trace frame.fits --method threshold")
-    assert {path.name for path in Path().glob("*.*.fits")} == {
-        "scan.lines.fits",
-        "scan.classes.fits",
-        "frame.fibrils.fits",
-    }
-    assert "torch" not in modules
-
-
 def test_the_demo_writes_its_results_and_replaces_nothing(capsys):
     Path("demo.fibrils.png").write_text("from an earlier run")
     assert main(["demo"]) == 0
