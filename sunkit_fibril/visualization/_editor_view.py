@@ -119,7 +119,7 @@ class EditorView:
         rated = np.isfinite(tracing.catalog["confidence"]).any()
         self.confidence = self._slider(0.56, "Least confidence", 1, valfmt="%.2f") if rated else None
         self.wavelength = None if scan is None else self._add_spectrum(scan)
-        self._background = None
+        self._background = self._under_spectrum = None
         if self.figure.canvas.supports_blit:
             for artist in self._changing:
                 artist.set_animated(True)
@@ -174,6 +174,18 @@ class EditorView:
         self.redraw()
         return shown
 
+    def show_spectrum(self, spectrum: NDArray[np.float32]) -> None:
+        """Draw a spectrum. Only its own panel is drawn again, so that it keeps up with the pointer."""
+        self.spectrum.set_ydata(spectrum)
+        canvas: Any = self.figure.canvas
+        if self._background is None:
+            canvas.draw_idle()
+            return
+        canvas.restore_region(self._under_spectrum)
+        for artist in (self.spectrum, self.marker):
+            self.figure.draw_artist(artist)
+        canvas.blit(self.spectrum.axes.bbox)
+
     def redraw(self, *, image: bool = False) -> None:
         """Draw the curves, the text and the sliders again, and the image if it has changed."""
         canvas: Any = self.figure.canvas
@@ -188,6 +200,11 @@ class EditorView:
 
     def _draw_changing(self, event: Any = None) -> None:
         canvas: Any = self.figure.canvas
-        self._background = None if canvas.is_saving() else canvas.copy_from_bbox(self.figure.bbox)
-        for artist in [] if canvas.is_saving() else self._changing:
+        if canvas.is_saving():
+            self._background = None
+            return
+        self._background = canvas.copy_from_bbox(self.figure.bbox)
+        if self._scan is not None:
+            self._under_spectrum = canvas.copy_from_bbox(self.spectrum.axes.bbox.padded(2))
+        for artist in self._changing:
             self.figure.draw_artist(artist)

@@ -122,8 +122,7 @@ class TracingEditor:
 
     def _on_move(self, event: Any) -> None:
         if self._scan is not None and event.inaxes is self.view.axes and not event.canvas.widgetlock.locked():
-            self.view.spectrum.set_ydata(self._scan.spectrum(event.xdata, event.ydata))
-            self.view.redraw()
+            self.view.show_spectrum(self._scan.spectrum(event.xdata, event.ydata))
 
     def _run(self, action: Callable[[], str], event: Any = None, *, lines: bool = False) -> None:
         """Do one action, and show its outcome. A refusal changes nothing, and its reason is shown."""

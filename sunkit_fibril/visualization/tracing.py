@@ -62,6 +62,8 @@ def plot_tracing(
     whole, (bare, traced, *others) = sky_panels(tracing.image, 4 if uncertainties else 2, figure=figure)
     _thin.show_background(tracing.image, bare, title="Image", dim=False, inside=tracing.probability)
     plot_fibrils(tracing, axes=traced)
+    if traced.get_legend_handles_labels()[0]:
+        traced.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", markerscale=2, handlelength=1)
     if uncertainties:
         plot_uncertainty(tracing, "aleatoric", axes=others[0])
         plot_uncertainty(tracing, "epistemic", axes=others[1])
@@ -126,7 +128,8 @@ def plot_fibrils(
         _thin.draw_curves(panel, points, labels, **{"color": "#ff3b30", **style})
         if len(rows := doubtful_joins(tracing.points)):
             size = 4 * _thin.line_width(panel)
-            panel.plot(*points[:, rows], scalex=False, scaley=False, ms=size, mew=size / 5, **_thin.DOUBTFUL_JOIN)
+            ring = _thin.DOUBTFUL_JOIN | {"ms": size, "mew": size / 5, "label": "Doubtful\njoin"}
+            panel.plot(*points[:, rows], scalex=False, scaley=False, **ring)
         return figure
     quantity = u.Quantity(values, dtype=float)
     colours = ScalarMappable(norm, cmap)

@@ -25,11 +25,22 @@ def test_a_fibril_of_any_width_has_one_spine_and_its_width(trace_array, ridge, f
     y = 0.3 * side + 0.3 * x + 0.3 * (x - side / 2) ** 2 / side
     tracing = trace_array(1 - 0.3 * ridge((side, side), x, y, fwhm) + noise((side, side)))
     (row,) = tracing.catalog
-    assert pixels(row["width"]) == pytest.approx(fwhm, rel=0.08)
+    (drawn,) = tracing[:0].add(tracing.curve(1)).catalog
+    assert pixels(u.Quantity([row["width"], drawn["width"]])) == pytest.approx([fwhm, fwhm], rel=0.08)
     assert pixels(row["length"]) == pytest.approx(np.hypot(np.diff(x), np.diff(y)).sum(), abs=4 + fwhm)
     assert row["confidence"] > (0.9 if fwhm > 3 else 0.7)
     assert np.median(pixels(tracing.points["width"])) == pytest.approx(fwhm, rel=0.1)
     assert np.median(tracing.points["contrast"].value) == pytest.approx(0.3, rel=0.1)
+
+
+def test_the_darkest_bundle_of_the_real_test_image_is_deep(real_data, trace_array):
+    tracing = trace_array(sf.data.gst_image().data[200:500, 200:500])
+    broadest = tracing.catalog[np.argsort(-tracing.catalog["width"])[:2]]
+    for row in broadest:
+        drawn = tracing[:0].add(tracing.curve(row["label"])).catalog[0]
+        assert 0.2 < row["contrast"] < 0.4
+        assert u.isclose(drawn["width"], row["width"], rtol=0.2)
+        assert u.isclose(drawn["contrast"], row["contrast"], rtol=0.2)
 
 
 @pytest.mark.parametrize("angle", [35, 60, 90])

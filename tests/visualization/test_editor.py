@@ -137,6 +137,10 @@ def test_a_cube_gives_planes_and_the_spectrum_under_the_pointer(tracing):
     editor = opened(tracing, cube=sf.make_cube(data, [6562, 6563, 6564] * u.AA, scale=0.1 * u.arcsec / u.pix)[:, 10:])
     mouse(editor, 70, 30, "motion_notify_event")
     assert list(editor.view.spectrum.get_ydata()) == [71, 31, 101]
+    mouse(editor, 20, 60, "motion_notify_event")
+    blitted = np.array(editor.figure.canvas.buffer_rgba())
+    editor.figure.canvas.draw()
+    assert np.array_equal(blitted, editor.figure.canvas.buffer_rgba())
     mouse(editor, 70, 3, "motion_notify_event")
     assert np.isnan(editor.view.spectrum.get_ydata()).all()
     editor.view.wavelength.set_val(1)

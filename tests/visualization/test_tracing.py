@@ -52,8 +52,9 @@ def test_each_doubtful_join_gets_one_ring(tracing):
     points, links = tracing.points.copy(), np.ones(len(tracing.points))
     links[3:6], links[9], links[12] = [0.7, 0.6, 0.7], 0.9, 0.5
     points["link_probability"] = links * u.one
-    rings = plots.plot_fibrils(replace(tracing, points=points)).axes[0].lines[1]
-    assert rings.get_xdata() == pytest.approx(points["x"].value[[4, 12]])
+    panel = plots.plot_tracing(replace(tracing, points=points)).axes[1]
+    assert [text.get_text().split() for text in panel.get_legend().get_texts()] == [["Doubtful", "join"]]
+    assert panel.lines[1].get_xdata() == pytest.approx(points["x"].value[[4, 12]])
 
 
 def test_no_fibrils():

@@ -7,11 +7,12 @@ from astropy.stats import gaussian_sigma_to_fwhm
 from numpy.typing import NDArray
 
 from sunkit_fibril._utils.bilinear import bilinear
-from sunkit_fibril._utils.curves import Curves, owners_and_ranks, starts_of
+from sunkit_fibril._utils.curves import Curves, Indices, owners_and_ranks, starts_of
 from sunkit_fibril._utils.kernels import kernel, kernel_part
 from sunkit_fibril._utils.threads import thread_map
 from sunkit_fibril._world.grid import Floats, SkyGrid
 from sunkit_fibril.fibrils.curves.resampling import resample
+from sunkit_fibril.fibrils.curves.sampling import sample_across
 
 # The profile has this many samples on each side, half a working pixel apart or, across a broad fibril, further.
 _SAMPLES, _SAMPLES_A_WIDTH = 48, 10
@@ -21,6 +22,10 @@ _STRETCH = 20
 _NARROWER, _BROADER = 0.15, 0.3
 # The background is read no further out than this many widths, where a Gaussian is down to 0.2%.
 _REACH = 1.5
+# Nor is it read within this share of the expected width, or the threads of a bundle would pass for its shoulders.
+_NEAREST = 0.6
+# In working pixels: the range that the default method traces.
+_TRIED_WIDTHS = np.geomspace(2.5, 100, 44)
 
 
 def measure_widths(
@@ -29,26 +34,42 @@ def measure_widths(
     """
     Add the FWHM in arcsec and the depth over the background, as the fields and properties ``width`` and ``contrast``.
 
-    ``image`` is NaN where unknown. If the curves have a ``width`` already, that is the network's. It sets the span
+    ``image`` is NaN where unknown. If the curves have a ``width`` already, that is the expected one. It sets the span
     of the profile, and stands in for a measurement that neighbouring fibrils have spoiled.
     """
     measure = partial(_with_widths, image=image, grid=grid, working_pixel=working_pixel, bright=bright)
     return Curves.concatenate(thread_map(measure, curves.batches()))
 
 
+def likeliest_widths(curves: Curves, image: NDArray, grid: SkyGrid, working_pixel: float, *, bright: bool) -> Floats:
+    """Return the FWHM in arcsec at which each curve is most plainly a fibril, or NaN if it is none at any."""
+    widths, normals = working_pixel * _TRIED_WIDTHS, [1, 1j] @ grid.pixel_steps(1j * curves["tangent"])
+    profiles = sample_across(image, curves.points, normals, np.r_[0, -0.75 * widths, 0.75 * widths])
+    rises = (profiles[:, 1:] - profiles[:, :1]) * (-1 if bright else 1)
+    totals, counts = (
+        np.add.reduceat(each, curves.starts[:-1]) for each in (np.nan_to_num(rises), 1 * ~np.isnan(rises))
+    )
+    flanks = (totals / np.where(counts > curves.sizes[:, None] / 3, counts, np.nan)).reshape(len(curves), 2, -1)
+    # With this power, the strength of a Gaussian fibril peaks at its own width.
+    strength = np.nan_to_num(flanks.mean(axis=1) / widths**0.83) * (flanks > 0).all(axis=1)
+    return np.where(strength.max(axis=1) > 0, widths[strength.argmax(axis=1)], np.nan)
+
+
 def _with_widths(curves: Curves, image: NDArray, grid: SkyGrid, working_pixel: float, bright: bool) -> Curves:
     expected = curves.fields.get("width")
     usual = np.full(len(curves), working_pixel) if expected is None else curves.mean(expected)
-    curves = curves.with_fields(step=np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)[curves.owners])
+    step = np.maximum(working_pixel / 2, usual / _SAMPLES_A_WIDTH)
+    nearest = np.maximum(np.round(_NEAREST * usual / step), 3).astype(np.intp)
+    curves = curves.with_fields(step=step[curves.owners])
     # Each fibril is cut into stretches about as long as its profile is wide, and each is measured likewise.
-    counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * curves.mean(curves["step"])), 1).astype(np.intp)
+    counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * step), 1).astype(np.intp)
     owners, ranks = owners_and_ranks(counts)
     cuts = np.append(curves.starts[owners] + ranks * curves.sizes[owners] // counts[owners], len(curves.points))
     stretches = Curves(curves.points, cuts, curves.fields)
     sums, normal = np.zeros((2, len(stretches), 2 * _SAMPLES + 1)), 1j * curves["tangent"] * curves["step"]
     _add_cuts(image, curves.xy, grid.pixel_steps(normal).T.copy(), stretches.owners, *sums)
-    widths, contrasts = _measure(stretches, sums, grid, bright)
-    width, contrast = _measure(curves, np.add.reduceat(sums, starts_of(counts)[:-1], axis=1), grid, bright)
+    widths, contrasts = _measure(stretches, sums, nearest[owners], grid, bright)
+    width, contrast = _measure(curves, np.add.reduceat(sums, starts_of(counts)[:-1], axis=1), nearest, grid, bright)
 
     def at_points(values: Floats) -> Floats:
         return resample(Curves(values.astype(complex), starts_of(counts)), sizes=curves.sizes).points.real
@@ -68,14 +89,14 @@ def _with_widths(curves: Curves, image: NDArray, grid: SkyGrid, working_pixel: f
     return curves.with_properties(width=width, contrast=contrast)
 
 
-def _measure(curves: Curves, sums: Floats, grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:
-    """Return the width and contrast of the mean profile of each curve."""
+def _measure(curves: Curves, sums: Floats, nearest: Indices, grid: SkyGrid, bright: bool) -> tuple[Floats, Floats]:
+    """Return the width and contrast of each curve's mean profile, with shoulders ``nearest`` samples out or more."""
     (totals, counts), sign = sums, -1.0 if bright else 1.0
     means = np.where(counts > counts[:, _SAMPLES, None] / 3, totals, np.nan) / np.maximum(counts, 1)
     # The rises from the centre are averaged, so that gaps do not leave steps.
     profiles = means + means[:, _SAMPLES, None] * (np.arange(2 * _SAMPLES + 1) != _SAMPLES)
     width, depth, background = (measured := np.full((len(curves), 3), np.nan)).T
-    _measure_dips(sign * profiles, np.empty(profiles.shape[1]), measured)
+    _measure_dips(sign * profiles, nearest, np.empty(profiles.shape[1]), measured)
     width *= curves.mean(curves["step"])
     # Linear interpolation blurs with a variance of 1/6 pixel squared along each axis.
     along_axes = grid.pixel_matrix.T @ [-curves["tangent"].imag, curves["tangent"].real]
@@ -103,13 +124,13 @@ def _add_cuts(
 
 
 @kernel
-def _measure_dips(profiles: Floats, below: Floats, result: Floats) -> None:
+def _measure_dips(profiles: Floats, nearest: Indices, below: Floats, result: Floats) -> None:
     """Fill in the FWHM in samples, the depth and the background of the dip in the middle of each profile."""
     for path in range(len(profiles)):
         profile, reach = profiles[path], 8
         # The width sets where the shoulders are sought, and they set the width; a few rounds settle both.
         for _ in range(6):
-            left, right = _shoulder(profile, -1, reach), _shoulder(profile, 1, reach)
+            left, right = _shoulder(profile, -1, nearest[path], reach), _shoulder(profile, 1, nearest[path], reach)
             slope = (profile[right] - profile[left]) / (right - left)
             for index in range(right - left + 1):
                 below[index] = profile[left] + slope * index - profile[left + index]
@@ -127,9 +148,9 @@ def _measure_dips(profiles: Floats, below: Floats, result: Floats) -> None:
 
 
 @kernel_part
-def _shoulder(profile: Floats, side: int, reach: int) -> int:
+def _shoulder(profile: Floats, side: int, nearest: int, reach: int) -> int:
     """Return the highest sample on one side, short of the next dip."""
-    highest = _SAMPLES + 3 * side
+    highest = _SAMPLES + nearest * side
     for sample in range(highest, _SAMPLES + side * (reach + 1), side):
         if profile[sample] > profile[highest]:
             highest = sample

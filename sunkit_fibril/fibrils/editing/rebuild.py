@@ -13,7 +13,7 @@ from sunkit_fibril._utils.curves import Curves
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.maps import require_values, with_data
 from sunkit_fibril.fibrils.catalog import CUT_PIXELS, curves_of, make_catalog, make_points, means_on_pixels
-from sunkit_fibril.fibrils.centrelines.widths import measure_widths
+from sunkit_fibril.fibrils.centrelines.widths import likeliest_widths, measure_widths
 from sunkit_fibril.fibrils.curves.drawing import LineImages, draw_curves, fit_among
 from sunkit_fibril.fibrils.curves.resampling import resample
 from sunkit_fibril.fibrils.editing.extraction import in_pixels, working_pixel
@@ -72,10 +72,14 @@ def _draw_and_measure(tracing: "FibrilTracing", curves: Curves, images: LineImag
         return None
     images.paint(pixels, places, curves)
     curves = means_on_pixels(curves, pixels, places, {name: getattr(tracing, name).data for name in EVIDENCE_MAPS})
-    # Only the default method knows a width before it is measured.
-    if tracing.method != "network" or not np.isfinite(curves["width"]).all():
-        curves = replace(curves, fields={name: curves[name] for name in curves.fields if name != "width"})
-    curves = measure_widths(curves, tracing.image.data, grid, step, bright=tracing.polarity == "bright")
+    image, bright, width = tracing.image.data, tracing.polarity == "bright", curves["width"]
+    if np.isnan(width).any():
+        likeliest = likeliest_widths(curves, image, grid, step, bright=bright)
+        width = np.where(np.isnan(width), likeliest[curves.owners], width)
+    # The other methods find only thin fibrils, and measure them without an expected width.
+    expected = (tracing.method == "network" or curves.properties["drawn"].all()) and np.isfinite(width).all()
+    fields = {name: curves[name] for name in curves.fields if name != "width"} | ({"width": width} if expected else {})
+    curves = measure_widths(replace(curves, fields=fields), image, grid, step, bright=bright)
     curves = curves.with_properties(cut_by_edge=curves.properties["cut_by_edge"] | ends_at_edge(tracing, curves))
     return make_catalog(curves, grid), make_points(curves)
 
