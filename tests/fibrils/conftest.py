@@ -31,7 +31,8 @@ def ridge():
     """Return the profile, 1 on its crest, of a Gaussian ridge through the points (x, y)."""
 
     def draw(shape, x, y, fwhm=4.0):
-        along = np.linspace(0, len(x) - 1, 3000)
+        # A broad ridge needs fewer points, and the search for the nearest is slow if there are many.
+        along = np.linspace(0, len(x) - 1, int(min(3000, 12_000 / fwhm)))
         points = np.column_stack([np.interp(along, np.arange(len(x)), axis) for axis in (y, x)])
         distance, _ = KDTree(points).query(np.indices(shape).reshape(2, -1).T, distance_upper_bound=4 * fwhm)
         return np.exp(-4 * np.log(2) * (distance.reshape(shape) / fwhm) ** 2)

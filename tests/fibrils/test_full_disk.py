@@ -134,9 +134,9 @@ def test_only_the_disk_of_a_picture_without_pointing_is_traced(disk, scale):
 
 
 def test_a_large_filament_along_the_limb_is_not_taken_for_a_mottle(real_data):
-    picture = np.array(Image.open(real_data / "gong/20110815140454Bh.jpeg").convert("L"))[::-1]
-    smap = sunpy.map.Map(picture, fits.Header.fromtextfile(real_data / "headers/gong.header"))
-    catalog = sf.trace_fibrils(smap).catalog
+    with pytest.warns(sf.SunkitFibrilWarning, match="whole Sun"):
+        smap = sf.read_map(real_data / "gong/20110815140454Bh.jpeg", date="2011-08-15T14:04:54")
+    catalog = sf.trace_fibrils(smap.submap([1400, 1150] * u.pix, top_right=[1950, 1750] * u.pix)).catalog
     longest = catalog[np.argmax(catalog["length"])]
     assert longest["length"] > 200 * u.arcsec
-    assert np.hypot(longest["x"].value - 1700, longest["y"].value - 1450) < 60
+    assert np.hypot(longest["x"].value - 300, longest["y"].value - 300) < 60

@@ -129,6 +129,11 @@ def test_bright_fibrils_are_dark_ones_inverted(scene, tracing, trace_array):
     assert (bright.catalog["contrast"] > 0).all()
 
 
+@pytest.fixture(scope="module")
+def counted(scene, trace_array):
+    return trace_array(np.round(scene.image.data[:128, :128] / scene.image.data.mean() * 1000).astype(float))
+
+
 @pytest.mark.parametrize(
     "convert",
     [
@@ -140,9 +145,8 @@ def test_bright_fibrils_are_dark_ones_inverted(scene, tracing, trace_array):
     ],
     ids=["big-endian", "unsigned", "tiny", "faint", "negative"],
 )
-def test_gain_offset_and_type_do_not_matter(scene, trace_array, convert):
-    counts = np.round(scene.image.data[:128, :128] / scene.image.data.mean() * 1000).astype(float)
-    assert np.array_equal(trace_array(convert(counts)).labels.data, trace_array(counts).labels.data)
+def test_gain_offset_and_type_do_not_matter(counted, trace_array, convert):
+    assert np.array_equal(trace_array(convert(counted.image.data.astype(float))).labels.data, counted.labels.data)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e9])

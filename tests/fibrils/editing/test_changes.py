@@ -92,7 +92,7 @@ def test_an_edited_tracing_saves_and_serves_everywhere(found, scene, tmp_path):
     axes = Figure().add_subplot(projection=read.image)
     plot_fibrils(read, np.where(read.catalog["drawn"], 1, np.nan), axes=axes)
     assert np.allclose(np.vstack(axes.collections[0].get_segments())[[0, -1]], [[5, 100], [60, 190]], atol=1e-3)
-    assert sf.train([read.add(at(read, [9, 9], [9, 50]))], output=tmp_path / "m.safetensors", steps=1).model.exists()
+    assert sf.train([read.add(at(read, [9, 9], [9, 50]))], output=tmp_path / "m", width=2, steps=1).model.exists()
 
 
 def test_the_tracing_follows_rows_removed_from_its_catalog(found):

@@ -12,6 +12,7 @@ from sunkit_fibril.fibrils.metrics import centre_line_scores, thicken
 from sunkit_fibril.fibrils.network.symmetry import is_symmetric
 from sunkit_fibril.fibrils.network.views import PRESENCE
 from sunkit_fibril.fibrils.network.weights import read_model, write_model
+from sunkit_fibril.fibrils.training import batches, calibration
 from sunkit_fibril.fibrils.training.batches import Batches
 from sunkit_fibril.fibrils.training.calibration import refit_angle_error
 from sunkit_fibril.fibrils.training.data import make_frames, split_frames
@@ -25,6 +26,12 @@ SCALE = 0.1 * u.arcsec / u.pix
 def pairs():
     scenes = [sf.data.simulate_fibrils(shape=(112, 128), rng=seed) for seed in range(3)]
     return [scene.image for scene in scenes], [scene.labels.data > 0 for scene in scenes]
+
+
+@pytest.fixture(autouse=True)
+def few_scenes(monkeypatch):
+    """Making scenes is most of the cost of a short run."""
+    monkeypatch.setattr(batches, "_KEPT_SCENES", 4)
 
 
 def checksum(path):
@@ -57,13 +64,14 @@ def test_fine_tuning_without_labels_starts_from_the_shipped_skill(pairs, tmp_pat
     assert len(own.catalog) > 0
 
 
-def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_path):
+def test_the_angle_error_is_refitted_and_travels_in_the_model_file(pairs, tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration, "_ENOUGH_POINTS", 1000)
     model, errors = read_model(None), []
     model.network.angle_error_powers[0] += 1
     for name in ("wrong", "refitted"):
         write_model(tmp_path / name, model, overwrite=False)
         errors.append(sf.trace_fibrils(pairs[0][0], model=tmp_path / name).points["orientation_error"])
-        refit_angle_error(model.network, 0, 6 * (name == "wrong"))
+        refit_angle_error(model.network, 0, 3 * (name == "wrong"))
     shipped = sf.trace_fibrils(pairs[0][0]).points["orientation_error"]
     assert u.allclose(errors[0], np.e * shipped, rtol=1e-5)
     assert 0.7 < np.median(errors[1] / shipped) < 1.4
@@ -96,13 +104,13 @@ def test_dashed_labels_are_no_evidence_against_other_fibrils(pairs):
 
 @pytest.mark.parametrize("architecture", ["default", "fibrilnet", "paper"])
 def test_an_interrupted_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch, architecture):
-    options = {"architecture": architecture, "width": 2, "steps": 4, "validation": 0}
+    options = {"architecture": architecture, "width": 2, "steps": 3, "validation": 0}
     sf.train(*pairs, output=tmp_path / "whole", **options)
     descend, taken = TrainingRun._descend, []
 
     def interrupted_once(run, loss):
         taken.append(run.step)
-        if taken == [0, 1, 2]:
+        if taken == [0, 1]:
             raise KeyboardInterrupt
         descend(run, loss)
 
@@ -112,7 +120,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(pairs, tmp_path, monkeyp
     with pytest.raises(FileExistsError, match="other images or options"):
         sf.train(*pairs, output=tmp_path / "parts", rng=1, **options)
     sf.train(*pairs, output=tmp_path / "parts", **options)
-    assert taken == [0, 1, 2, 2, 3]
+    assert taken == [0, 1, 1, 2]
     assert checksum(tmp_path / "parts") == checksum(tmp_path / "whole")
 
 
@@ -121,7 +129,8 @@ def test_divergence_leaves_a_good_checkpoint(pairs, tmp_path, architecture):
     with pytest.raises(FloatingPointError, match="diverged"):
         sf.train(*pairs, output=tmp_path / "model", architecture=architecture, width=2, steps=5, learning_rate=1e9)
     assert not (tmp_path / "model").exists()
-    tracing = sf.trace_fibrils(pairs[0][0], model=tmp_path / "model.checkpoint", samples=2)
+    corner = pairs[0][0].submap([0, 0] * u.pix, top_right=[47, 47] * u.pix)
+    tracing = sf.trace_fibrils(corner, model=tmp_path / "model.checkpoint", samples=2)
     assert np.isfinite(tracing.probability.data).all()
 
 
