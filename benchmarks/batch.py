@@ -10,9 +10,10 @@ import numpy as np
 import psutil
 
 import sunkit_fibril as sf
-from benchmarks.harness import ROOT, Table, elapsed
+from benchmarks.harness import ROOT, Table, best_time, elapsed
 
-SIDE, SCENES, FRAMES = 720, 5, 200
+# The command starts one worker for every 25 frames, so these are enough for two cores.
+SIDE, SCENES, FRAMES, RERUN_FRAMES = 720, 5, 60, 200
 
 
 def bare_call(scenes: list[Path]) -> float:
@@ -45,21 +46,25 @@ def many_frames(folder: Path) -> Table:
     for number in range(FRAMES):
         (folder / "in" / f"{number:03}.fits").hardlink_to(scenes[number % SCENES])
 
-    before = bare_call(scenes)
+    bare = bare_call(scenes)
     seconds, megabytes = watch_command(folder)
-    bare = (before + bare_call(scenes)) / 2
     first, *_, last = (round(part.max()) for part in np.array_split(megabytes, 4))
+    # Equal frames have equal results, so the longer run need not be traced.
+    for number in range(FRAMES, RERUN_FRAMES):
+        for name in ("in/{:03}.fits", "out/{:03}.fibrils.fits"):
+            (folder / name.format(number)).hardlink_to(folder / name.format(number % SCENES))
+
+    def rerun() -> None:
+        assert len(sf.trace_files(folder / "in", folder / "out").kept) == RERUN_FRAMES
+
     rows = [
         ["Bare ``trace_fibrils``, seconds a frame", bare],
         ["The command, seconds a frame", seconds / FRAMES],
         ["Ratio", seconds / FRAMES / bare],
         ["Peak MB, first quarter of the run", first],
         ["Peak MB, last quarter", last],
-        ["Rerun with all up to date, seconds in all", watch_command(folder)[0]],
-        [
-            "The same without the imports",
-            min(elapsed(lambda: sf.trace_files(folder / "in", folder / "out")) for _ in "12"),
-        ],
+        [f"Rerun of {RERUN_FRAMES} frames that are up to date, seconds in all", watch_command(folder)[0]],
+        ["The same without the imports", best_time(rerun, repeat=1)],
     ]
     return Table(
         f"{FRAMES} frames in one command",

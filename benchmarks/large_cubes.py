@@ -1,6 +1,7 @@
 """Fitting, measuring and segmenting a CHASE-sized cube from disk. It needs 1.6 GB of temporary disk space."""
 
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import astropy.units as u
@@ -30,14 +31,19 @@ def seconds(path):
     sf.{function}({reader})
     return time.perf_counter() - start
 
-print(min(seconds({small!r}) for _ in range(4)), seconds({large!r}))
+print(min(seconds({small!r}) for _ in range(2)), seconds({large!r}))
 """
+
+
+@cache
+def small_scan() -> np.ndarray:
+    scan = sf.data.simulate_scan(shape=SMALL, wavelengths=WAVELENGTHS * u.AA, rest_wavelength=6562.82 * u.AA)
+    return scan.cube.data.astype(">i2")
 
 
 def write_scan(path: Path, repeats: tuple[int, int], *, compressed: bool) -> Path:
     """Write a simulated scan of 16-bit integers under a CHASE header, repeated over rows and columns."""
-    scan = sf.data.simulate_scan(shape=SMALL, wavelengths=WAVELENGTHS * u.AA, rest_wavelength=6562.82 * u.AA)
-    data = np.tile(scan.cube.data.astype(">i2"), (1, *repeats))
+    data = np.tile(small_scan(), (1, *repeats))
     header = fits.Header({"TELESCOP": "CHASE-HIS", "DATE_OBS": "2023-01-01T00:00:00"})
     header.update(CRPIX1=1152.5, CRPIX2=1157.0, CDELT1=1.04, CDELT2=1.04, CRPIX3=0, CRVAL3=6559.43, CDELT3=0.0484)
     (fits.CompImageHDU if compressed else fits.PrimaryHDU)(data, header).writeto(path)

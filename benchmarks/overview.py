@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir
@@ -26,11 +27,15 @@ FRAMES = 10
 # A call that is quicker than this on the large input gets no row.
 TRIVIAL_MS = 100
 
-# Each step is Python that may use what earlier ones assigned, and is shown as it is run.
+# Each step is Python that may use what earlier ones assigned, and is shown as it is run. A line that starts with ">"
+# only prepares an input, and is not timed.
 STEPS = {
     "images and fibrils": """
         scene = simulate_fibrils(shape=image_shape, rng=71)
         image = scene.image
+        > Path("set/image").mkdir(parents=True); image.save("set/image/frame.fits")
+        > corner, center = image.bottom_left_coord, image.center
+        > path = image.pixel_to_world([40, 120, 200] * u.pix, [60, 90, 90] * u.pix)
         smap = make_map(image.data, scale=scale)
         read_map("set/image/frame.fits")
         tracing = trace_fibrils(image)
@@ -69,15 +74,18 @@ STEPS = {
         field = orientation_field(image)
         field.plot()
         sun = simulate_filaments(size=disk_side).image
+        > sun.save("disk.fits")
         filaments = find_filaments(sun)
         filaments.plot()
         filaments.write("filaments.fits", overwrite=True)
         Filaments.read("filaments.fits")
-        later = find_filaments(simulate_filaments(size=disk_side, elapsed=day).image)
+        > later = find_filaments(simulate_filaments(size=disk_side, elapsed=day).image)
         track_filaments([filaments, later])
     """,
     "spectra": """
         scan = simulate_scan(shape=scan_shape, rng=72)
+        > fits.writeto("scan.fits", scan.cube.data, scan.cube.wcs.to_header())
+        > wavelengths, finer = scan.cube.axis_world_coords(0)[0], scan.depth.resample(image_shape[::-1] * u.pix)
         cube = make_cube(scan.cube.data, wavelengths, scale=scale)
         read_cube("scan.fits")
         fit = fit_line(scan.cube)
@@ -99,6 +107,7 @@ STEPS = {
         look = quick_look(cube)
         look.plot()
         moving = simulate_fibril_scan(shape=scan_shape, rng=74)
+        > fits.writeto("moving.fits", moving.cube.data, moving.cube.wcs.to_header())
         trace_scan(moving.cube)
         classes = segment_spectra(scan.cube)
         som = SpectralSOM().fit(cube)
@@ -140,10 +149,14 @@ STEPS = {
         radial_deviation(tracing, center)
         order_outwards(tracing, center)
         stack_profiles(tracing, image, center)
+        > fibrils = simulate_fibrils(shape=scan_shape, rng=73).image.data
+        > on_scan = trace_fibrils(type(scan.depth)(fibrils, scan.depth.meta), method="threshold")
         spectra = sample_cube(on_scan, scan.cube, 1)
         plot_fibril_spectra(spectra)
         catalog_with_spectra(on_scan, fit=fit, segmentation=classes)
         series = simulate_sequence(frames=frames, shape=frame_shape)
+        > fits.writeto("series.fits", np.array([frame.data for frame in series.maps])); Path("series").mkdir()
+        > for number, frame in enumerate(series.maps): frame.save(f"series/{number:02}.fits")
         align_frames(series.maps)
         read_sequence("series.fits", scale=scale)
         tracks = track_fibrils(series.maps)
@@ -178,21 +191,7 @@ PUBLIC = {name: getattr(module, name) for module in MODULES for name in module._
 
 
 def prepare(image_shape: Shape, scan_shape: Shape, frame_shape: Shape, disk_side: int) -> dict:
-    """Write the input files here, and return the names that the steps start with."""
-    Path("set/image").mkdir(parents=True)
-    image = sf.data.simulate_fibrils(shape=image_shape, rng=71).image
-    image.save("set/image/frame.fits")
-    scan = sf.data.simulate_scan(shape=scan_shape, rng=72)
-    moving = sf.data.simulate_fibril_scan(shape=scan_shape, rng=74)
-    for name, cube in (("scan.fits", scan.cube), ("moving.fits", moving.cube)):
-        fits.writeto(name, cube.data, cube.wcs.to_header())
-    Path("series").mkdir()
-    maps = sf.data.simulate_sequence(frames=FRAMES, shape=frame_shape).maps
-    fits.writeto("series.fits", np.array([frame.data for frame in maps]))
-    sf.data.simulate_filaments(size=disk_side).image.save("disk.fits")
-    for number, frame in enumerate(maps):
-        frame.save(f"series/{number:02}.fits")
-    on_scan = type(scan.depth)(sf.data.simulate_fibrils(shape=scan_shape, rng=73).image.data, scan.depth.meta)
+    """Return the names that the steps start with."""
     return PUBLIC | {
         "image_shape": image_shape,
         "scan_shape": scan_shape,
@@ -202,12 +201,10 @@ def prepare(image_shape: Shape, scan_shape: Shape, frame_shape: Shape, disk_side
         "scale": 0.1 * u.arcsec / u.pix,
         "day": 1 * u.day,
         "width": 0.5 * u.arcsec,
-        "corner": image.bottom_left_coord,
-        "center": image.center,
-        "path": image.pixel_to_world([40, 120, 200] * u.pix, [60, 90, 90] * u.pix),
-        "wavelengths": scan.cube.axis_world_coords(0)[0],
-        "finer": scan.depth.resample(image_shape[::-1] * u.pix),
-        "on_scan": sf.trace_fibrils(on_scan, method="threshold"),
+        "u": u,
+        "np": np,
+        "fits": fits,
+        "Path": Path,
         "middle": lambda tracing: (curve := tracing.curve(1))[len(curve) // 2],
         "longest": lambda tracks: np.bincount(tracks.sightings["track"]).argmax(),
     }
@@ -242,7 +239,10 @@ def measure_all(size: tuple) -> Iterator[tuple[str, tuple[float, float]]]:
     names = prepare(*size)
     for group in STEPS:
         for step in steps(group):
-            yield step, measure(step, names, warm_up=size == SMALL)
+            if step.startswith(">"):
+                exec(step[1:].strip(), names)
+            else:
+                yield step, measure(step, names, warm_up=size == SMALL)
     for command in [*COMMANDS, *(COMMANDS_ONCE if size == SMALL else [])]:
         result = run_command(command)
         yield command, (result.seconds, round(result.megabytes))
@@ -251,15 +251,13 @@ def measure_all(size: tuple) -> Iterator[tuple[str, tuple[float, float]]]:
 def start_up() -> Table:
     sf.data.simulate_fibrils(shape=(720, 720), rng=75).image.save("frame.fits")
     trace = "trace frame.fits --overwrite"
-    # The runs alternate, so that a slow spell of the machine does not fall on one side of the ratio.
-    pairs = [(cold_run("import sunpy.map, torch").seconds, run_command(trace).seconds) for _ in range(2)]
-    imports, later = np.min(pairs, axis=0).tolist()
+    imports = cold_run("import sunpy.map, torch").seconds
     seconds = {
         "``import sunpy.map, torch``": imports,
         "``import sunkit_fibril``": cold_run("import sunkit_fibril").seconds,
         "``sunkit-fibril --help``": cold_run("from sunkit_fibril.cli import main; main(['--help'])").seconds,
         "The first ``sunkit-fibril trace`` after installing": run_command(trace, compile_afresh=True).seconds,
-        "Each later ``sunkit-fibril trace``": later,
+        "Each later ``sunkit-fibril trace``": run_command(trace).seconds,
     }
     return Table(
         "Start-up",
@@ -274,7 +272,11 @@ def run() -> list[Table]:
     figures = []
     for size in (SMALL, LARGE):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            figures.append(dict(measure_all(size)))
+            figures.append({})
+            for call, measured in measure_all(size):
+                # If a later call fails, the figures so far are not lost.
+                print(call, *measured, file=sys.stderr, flush=True)
+                figures[-1][call] = measured
 
     def rows(calls: list[str]) -> list[list]:
         shown = [re.sub(r"^[\w, ]+ = |, overwrite=True| --overwrite", "", call) for call in calls]
@@ -301,10 +303,9 @@ def run() -> list[Table]:
         f"The same images and scans, and {FRAMES} frames of {frame} pixels. Not timed: {', '.join(left_out)}.",
     ]
     columns = ["Call", "Small, ms", "MB", "Large, ms", "MB"]
+    slow = {step for step, (milliseconds, _) in figures[1].items() if milliseconds >= TRIVIAL_MS}
     tables = [
-        Table(
-            f"Calls: {group}", columns, rows([step for step in steps(group) if figures[1][step][0] >= TRIVIAL_MS]), note
-        )
+        Table(f"Calls: {group}", columns, rows([step for step in steps(group) if step in slow]), note)
         for group, note in zip(STEPS, notes, strict=True)
     ]
     columns = ["``sunkit-fibril``", "Small, s", "MB", "Large, s", "MB"]
