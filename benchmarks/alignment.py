@@ -1,5 +1,7 @@
 """How real cut-outs are matched to magnetograms, and how well known shifts are removed from real frames and planes."""
 
+from contextlib import suppress
+
 import astropy.units as u
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -10,6 +12,8 @@ from sunpy.coordinates import sun
 import sunkit_fibril as sf
 from benchmarks.directions import PIXEL, bbso_disks, date_of, read_disk
 from benchmarks.harness import Table, real_data
+
+KEYS = ("rol", "scl")
 
 
 def magnetogram_near(path):
@@ -63,6 +67,33 @@ def cut_outs() -> Table:
     )
 
 
+def stated_errors() -> Table:
+    rng, disks, misfits = np.random.default_rng(1), bbso_disks(), {}
+    for path in disks[1::2]:
+        smap = read_disk(path)
+        other = min(set(disks) - {path}, key=lambda other: abs(date_of(other) - date_of(path)))
+        for name, reference in (
+            ("A GONG magnetogram", magnetogram_near(path)),
+            ("Another BBSO disk", read_disk(other)),
+        ):
+            whole = sf.coalign(smap.submap([420, 420] * u.pix, top_right=[1619, 1619] * u.pix), reference)
+            for side in (200, 250, 320, 400, 500):
+                middle = rng.integers(550, 1500, 2)
+                part = smap.submap((middle - side // 2) * u.pix, top_right=(middle + side // 2 - 1) * u.pix)
+                with suppress(ValueError):
+                    own = (part := sf.coalign(part, reference, max_shift=30 * u.arcsec)).meta
+                    apart = part.center.separation(whole.pixel_to_world(*(middle - 420.5) * u.pix)).arcsec
+                    turns = [(own[f"coal_{key}"] - whole.meta[f"coal_{key}"]) / own[f"coale{key}"] for key in KEYS]
+                    misfits.setdefault(name, []).append([apart / np.sqrt(2) / own["coaledxy"], *turns])
+    return Table(
+        "The stated errors of a match",
+        ["Reference", "Cut-outs", "Position", "Roll", "Scale"],
+        [[name, len(each), *np.sqrt(np.mean(np.square(each), axis=0)).tolist()] for name, each in misfits.items()],
+        "The rms difference between the match of a BBSO cut-out and that of the middle 1200 arcsec, over the stated "
+        "error. It should be 1. The errors were scaled on the other five disks, against magnetograms.",
+    )
+
+
 def nvst_frames(count):
     return [sf.read_map(path, scale=0.165 * PIXEL) for path in sorted(real_data().glob("nvst/*"))[:count]]
 
@@ -98,4 +129,4 @@ def known_shifts() -> Table:
 
 
 def run() -> list[Table]:
-    return [cut_outs(), known_shifts()]
+    return [cut_outs(), stated_errors(), known_shifts()]

@@ -79,9 +79,6 @@ def filled(smap):
 
 
 def check_map(smap, path):
-    # A Map whose maker forgot its kind would be interpolated as any measured value.
-    titled = MapKind.from_title(smap.meta["btype"])
-    assert titled is MapKind.VALUES or kind_of(smap).name.endswith(titled.name)
     turned = smap.rotate(30 * u.deg)
     rows, columns = smap.data.shape
     changes = {
@@ -128,7 +125,14 @@ def check_table(table, path):
 
 @pytest.mark.parametrize("name", [*CLASSES, "derived"])
 def test_maps_and_tables_survive_sunpy_and_astropy(name, tmp_path):
-    checks = [(key, part, check_map) for key, part in parts(name, GenericMap).items()]
+    maps = parts(name, GenericMap)
+    for key, smap in maps.items():
+        # A Map whose maker forgot its kind would be interpolated as any measured value.
+        titled = MapKind.from_title(smap.meta["btype"])
+        assert titled is MapKind.VALUES or kind_of(smap).name.endswith(titled.name), key
+    # Maps of one kind, type, unit and set of gaps are treated alike, so one stands for the others.
+    unlike = {(kind_of(m), m.dtype, m.unit, filled(m).tobytes()): (key, m, check_map) for key, m in maps.items()}
+    checks = list(unlike.values())
     checks += [(key, part, check_table) for key, part in parts(name, Table).items()]
     assert checks
     for index, (key, part, check) in enumerate(checks):

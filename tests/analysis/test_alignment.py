@@ -204,3 +204,16 @@ def test_real_scans_are_shifted_only_if_they_need_it(real_data):
         without_plane_shifts(sf.read_cube(real_data / "sot", **options)[:, 150:350, 150:350])
     for cube in (sf.data.fiss_scan(), sf.data.ibis_scan()):
         assert without_plane_shifts(cube) is cube
+
+
+def test_real_cut_outs_agree_in_scale_within_their_errors(real_data):
+    from benchmarks.alignment import magnetogram_near, read_disk
+
+    with pytest.warns(sf.SunkitFibrilWarning, match="limb"):
+        disk = read_disk(path := real_data / "bbso_2015/bbso_halph_fl_20150804_183249.jpg")
+    reference, found = magnetogram_near(path), []
+    for corner in ([730, 1000], [1110, 1040], [860, 560], [410, 610]):
+        part = disk.submap(corner * u.pix, top_right=np.add(corner, 319) * u.pix)
+        found.append(sf.coalign(part, reference, max_shift=20 * u.arcsec).meta)
+    scales, errors = (np.array([meta[key] for meta in found]) for key in ("coal_scl", "coalescl"))
+    assert np.abs((scales - np.average(scales, weights=errors**-2)) / errors).max() < 2

@@ -29,6 +29,9 @@ _MAX_ROLL, _SCALES = 11, (0.96, 1, 1.04)
 _MARGIN = 1.35
 # Beyond this share of the radius, the limb would outweigh everything else.
 _DISK = 0.97
+# Real images of two layers or times differ over whole active regions, which the scatter within a field cannot show.
+# The benchmark "alignment" checks this factor, between cut-outs and a much larger field.
+_ERROR_FACTOR = 2.5
 
 
 @accepts_planes
@@ -181,6 +184,6 @@ def _corrected(
     values = {"DX": shift.real, "DY": shift.imag, "ROL": np.angle(factor / roll, deg=True), "SCL": abs(factor)}
     errors = {"DXY": pixel * match.errors[:2].max(), "ROL": np.degrees(match.errors[2]), "SCL": match.errors[3]}
     record = {f"COAL_{key}": float(value) for key, value in (values | {"COR": match.correlation}).items()}
-    record |= {f"COALE{key}": float(value) for key, value in errors.items()} | {"COAL_MIR": mirrored}
+    record |= {f"COALE{key}": _ERROR_FACTOR * float(value) for key, value in errors.items()} | {"COAL_MIR": mirrored}
     grid = grid_at(pair.grid, pair.grid.shape, centre, matrix)
     return map_on(grid, smap, np.array(smap.data), record, keep_mask=True)
