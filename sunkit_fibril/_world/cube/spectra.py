@@ -60,6 +60,12 @@ class Spectra:
     _found_fill: MissingSpectra | None = None
     _first_row: int = 0
 
+    @classmethod
+    def of_images(cls, grid: SkyGrid, images: np.ndarray) -> "Spectra":
+        """Return a stack of unrelated images, to be read in blocks. Their numbers stand in for wavelengths."""
+        order = np.arange(len(images))
+        return cls(grid, order, u.one, None, False, (0, 1, 2), order, {"data": images}, (1, 1), None, {}, None)
+
     @property
     def has_uncertainty(self) -> bool:
         """Whether `read_uncertainty` has anything to give."""

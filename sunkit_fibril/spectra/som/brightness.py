@@ -11,7 +11,7 @@ from sunkit_fibril.spectra.som.kernels import sum_members
 
 # What is fainter than this share of the 90th percentile is sky.
 _SKY = 0.2
-_PATCHES_ALONG_A_SIDE = 16
+_PATCHES_A_SIDE = 16
 _FEWEST_PATCHES = 12
 # Fields whose sides differ by more than this are not compared patch by patch.
 _SAME_SIZE = 0.1
@@ -41,38 +41,37 @@ class Brightness:
             physical = [channels.kind == LINE_FIT or not is_intensity(unit) for unit in channels.units]
             levels[physical] = faintest[physical] = np.nan
         rows, columns = (
-            place * _PATCHES_ALONG_A_SIDE // side
-            for place, side in zip(np.divmod(sample.pixels, sample.field[1]), sample.field, strict=True)
+            np.multiply(np.divmod(sample.pixels, sample.field[1]), _PATCHES_A_SIDE) // np.c_[[*sample.field]]
         )
-        patches = (rows * _PATCHES_ALONG_A_SIDE + columns).astype(np.int32)
-        totals = sum_members(sample.values, patches, _PATCHES_ALONG_A_SIDE**2).T
+        patches = (rows * _PATCHES_A_SIDE + columns).astype(np.int32)
+        totals = sum_members(sample.values, patches, _PATCHES_A_SIDE**2).T
         with np.errstate(all="ignore"):
             means = (totals[:-1] / totals[-1]).astype(np.float32)
         return cls(levels, np.where(means >= faintest[:, None], means, np.float32("nan")), sample.field)
 
-    def ratio_of_levels(self, later: "Brightness", trained: Channels, channels: Channels) -> np.ndarray:
-        """Return how much larger ``later`` levels are: one factor for a whole cube, and one for each Map."""
-        ratios = later.levels / self.levels
-        valid = np.isfinite(ratios)
-        if trained.kind == SPECTRA and valid.any():
-            return np.full(len(ratios), np.median(ratios[valid]))
-        return np.where(valid, ratios, unit_factors(trained, channels, ~valid))
+    def gains(self, later: "Brightness", trained: Channels, channels: Channels) -> tuple[np.ndarray, bool]:
+        """
+        Return how much brighter ``later`` is, with one factor for a whole cube, and whether it shows the same field.
 
-    def ratio_of_patches(self, later: "Brightness", trained: Channels, channels: Channels) -> np.ndarray | None:
-        """Return the same for the part of the field that has stayed alike; None if this is another field."""
+        The factors are those of the part of the field that has stayed alike or, for another field, of the levels.
+        """
+        gains, is_cube = later.levels / self.levels, trained.kind == SPECTRA
+        if (valid := np.isfinite(gains)).any() and is_cube:
+            gains[:] = np.median(gains[valid])
+        else:
+            gains = np.where(valid, gains, unit_factors(trained, channels, ~valid))
         if self.patches is None or later.patches is None or not np.allclose(later.field, self.field, rtol=_SAME_SIZE):
-            return None
-        gains = self.ratio_of_levels(later, trained, channels)
+            return gains, False
         ratios = np.log(later.patches.astype(float) / self.patches)
         unchanged = np.log([unchanged_gain(*units) for units in zip(trained.units, channels.units, strict=True)])
-        if trained.kind == SPECTRA:
+        if is_cube:
             if np.isfinite(ratios).any(axis=0).sum() < _FEWEST_PATCHES:
-                return None
+                return gains, False
             common, width = _modal_ratio(ratios, unchanged[0])
-            return np.full_like(gains, np.exp(common)) if width < _AGREEMENT else None
+            return (np.full_like(gains, np.exp(common)), True) if width < _AGREEMENT else (gains, False)
         for index in np.flatnonzero(np.isfinite(ratios).sum(axis=1) >= _FEWEST_PATCHES):
             gains[index] = np.exp(_modal_ratio(ratios[index], unchanged[index])[0])
-        return gains
+        return gains, True
 
 
 def unit_factors(trained: Channels, channels: Channels, needed: np.ndarray | bool = True) -> np.ndarray:

@@ -1,10 +1,10 @@
 """What a SOM reads, be it a cube, a line fit or a list of Maps: blocks of values (channel, pixel) on one grid."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import astropy.units as u
@@ -30,9 +30,7 @@ LINE_PARAMETERS = ("depth", "width", "velocity")
 
 # As a Doppler shift this is 0.15 km/s. Wavelengths that were stored as float32 stay well within it.
 _WAVELENGTH_TOLERANCE = 5e-7
-_BLOCK_PIXELS = 2**15
-
-BlockFunction = Callable[[np.ndarray, slice], Any]
+_ROWS_A_SORT = 9
 
 
 @dataclass(frozen=True)
@@ -93,33 +91,44 @@ class Sample:
     @cached_property
     def ranked(self) -> np.ndarray:
         """Each channel's values in ascending order."""
-        return np.sort(self.values, axis=1)
+        return sort_channels(self.values)
+
+
+def sort_channels(values: np.ndarray) -> np.ndarray:
+    """Return a copy with each row in ascending order."""
+    ranked = values.copy()
+    thread_map(lambda rows: ranked[rows].sort(), spans(len(ranked), _ROWS_A_SORT))
+    return ranked
 
 
 @dataclass(frozen=True)
 class Scan:
-    """One observation. ``map_blocks(function, description)`` calls ``function(values, rows)`` for each block."""
+    """One observation, whose ``channels`` are a ``band`` of the ``spectra``."""
 
-    grid: SkyGrid
+    spectra: Spectra
     channels: Channels
-    map_blocks: Callable[[BlockFunction, str], list[Any]]
-    read_pixels: Callable[[np.ndarray], np.ndarray]
-    spectra: Spectra | None = None
+    band: slice
+
+    @classmethod
+    def of_cube(cls, spectra: Spectra, band: slice) -> "Scan":
+        """Return some of a cube's wavelengths."""
+        wavelengths, unit = tuple(spectra.wavelengths[band].tolist()), spectra.unit.to_string()
+        return cls(spectra, Channels(SPECTRA, (unit,) * len(wavelengths), (), wavelengths, bool(spectra.in_air)), band)
 
     def in_window(self, window: Any) -> "Scan":
         """Return a cube's wavelengths in ``window``, which means what it does for a line fit."""
-        if self.spectra is None and window is not None:
-            raise ValueError(f"window={window} chooses wavelengths, and a {self.channels.kind} has none. Leave it out.")
-        if self.spectra is None or (window is None and len(self.channels.wavelengths) <= SHORT_SCAN):
+        if window is None and len(self.channels.wavelengths) <= SHORT_SCAN:
             return self
-        return _open_spectra(self.spectra, LineSetup(self.spectra, window).band)
+        if self.channels.kind != SPECTRA:
+            raise ValueError(f"window={window} chooses wavelengths, and a {self.channels.kind} has none. Leave it out.")
+        return Scan.of_cube(self.spectra, LineSetup(self.spectra, window).band)
 
     def matching(self, trained: Channels) -> "Scan":
         """Return the part of a cube that has the ``trained`` wavelengths. Raise an error if the scan lacks them."""
         scan, count = self, len(trained.wavelengths)
-        if self.spectra is not None and 0 < count < len(every := self.spectra.wavelengths):
+        if 0 < count < len(every := self.channels.wavelengths):
             first = int(np.searchsorted(every, trained.wavelengths[0] * (1 - _WAVELENGTH_TOLERANCE)))
-            scan = _open_spectra(self.spectra, slice(first, first + count)) if first + count <= len(every) else self
+            scan = Scan.of_cube(self.spectra, slice(first, first + count)) if first + count <= len(every) else self
         trained.check_same(scan.channels)
         return scan
 
@@ -129,14 +138,14 @@ class Scan:
 
         By default all are used, but for wavelengths that are empty or would cost most of the spectra.
         """
-        pixels = self.grid.shape[0] * self.grid.shape[1]
+        pixels = math.prod(field := self.spectra.grid.shape)
         asked = pixels if self.is_small(size) else size
         while True:
             chosen = spread_indices(pixels, asked)
-            sample = self.read_pixels(chosen)
+            sample = self.spectra.read_pixels(chosen, "Sampling spectra")[self.band]
             finite = np.isfinite(sample)
             if used is None and finite.all():
-                return Sample(sample, chosen, self.grid.shape)
+                return Sample(sample, chosen, field)
             needed = self._usable(finite) if used is None else used
             valid = finite[needed].all(axis=0) & needed.any()
             found = int(np.count_nonzero(valid))
@@ -146,11 +155,11 @@ class Scan:
         if not found:
             raise ValueError(self._why_invalid(finite[needed].mean(axis=1), needed))
         sample[~needed] = np.nan
-        return Sample(sample if valid.all() else sample.compress(valid, axis=1), chosen[valid], self.grid.shape)
+        return Sample(sample if valid.all() else sample.compress(valid, axis=1), chosen[valid], field)
 
     def is_small(self, size: int) -> bool:
         """Tell whether a sample of this size would save too little to be worth leaving any pixel out."""
-        return self.grid.shape[0] * self.grid.shape[1] <= 2.5 * size
+        return math.prod(self.spectra.grid.shape) <= 2.5 * size
 
     def _usable(self, finite: np.ndarray) -> np.ndarray:
         if self.channels.kind != SPECTRA:
@@ -184,46 +193,18 @@ def open_scan(cube: Any) -> Scan:
         raise TypeError(
             f"cube must be an NDCube, a LineFit or a list of Maps, not {type(cube).__name__}. {_remedy(cube)}"
         )
-    return _open_spectra(unpack_cube(cube), slice(None))
-
-
-def _open_spectra(spectra: Spectra, band: slice) -> Scan:
-    wavelengths = tuple(spectra.wavelengths[band].tolist())
-    channels = Channels(SPECTRA, (spectra.unit.to_string(),) * len(wavelengths), (), wavelengths, bool(spectra.in_air))
-
-    def map_blocks(function: BlockFunction, description: str) -> list[Any]:
-        return spectra.map_blocks(lambda slab, rows: function(slab.read(rows, band), rows), description)
-
-    def read_pixels(pixels: np.ndarray) -> np.ndarray:
-        return spectra.read_pixels(pixels, "Sampling spectra")[band]
-
-    return Scan(spectra.grid, channels, map_blocks, read_pixels, spectra)
+    return Scan.of_cube(unpack_cube(cube), slice(None))
 
 
 def open_scans(cubes: Any, window: Any, trained: Channels | None = None) -> Iterator[Scan]:
     """Open one scan, or each of several in turn, at the ``trained`` wavelengths or those of the first's ``window``."""
-    for whole in _each_scan(cubes):
-        scan = whole.matching(trained) if trained else whole.in_window(window)
-        trained = scan.channels
-        yield scan
-
-
-def _each_scan(cubes: Any) -> Iterator[Scan]:
-    if isinstance(cubes, NDCubeSequence):
-        cubes = cubes.data
-    if isinstance(cubes, MapSequence):
-        cubes = cubes.maps
-    if isinstance(cubes, NDCube | np.ndarray | str | bytes) or not isinstance(cubes, Iterable):
-        yield open_scan(cubes)
-        return
-    rest = iter(cubes)
-    first = next(rest, None)
-    if first is None:
-        raise ValueError("cubes is empty. Give at least one cube to train on.")
-    if isinstance(as_map(first), GenericMap):
-        yield open_scan([first, *rest])
-    else:
-        yield from map(open_scan, chain([first], rest))
+    cubes = cubes.data if isinstance(cubes, NDCubeSequence) else cubes.maps if isinstance(cubes, MapSequence) else cubes
+    is_one = isinstance(cubes, NDCube | np.ndarray | str | bytes) or not isinstance(cubes, Iterable)
+    for cube in (rest := iter([cubes] if is_one else cubes)):
+        # Several Maps make one scan.
+        whole = open_scan([cube, *rest] if not is_one and isinstance(as_map(cube), GenericMap) else cube)
+        yield (scan := whole.matching(trained) if trained else whole.in_window(window))
+        trained = trained or scan.channels
 
 
 def _remedy(cube: Any) -> str:
@@ -250,10 +231,4 @@ def _open_maps(maps: list[GenericMap], kind: str) -> Scan:
         # A Map is named by what its header says it shows, so that channels in the wrong order are noticed.
         names.append(name if kind == LINE_FIT else f"{quantity_of(smap)} {image.grid.waveband}".strip())
         units.append(u.Unit(image.unit or "").to_string())
-
-    def map_blocks(function: BlockFunction, description: str) -> list[Any]:
-        blocks = spans(grid.shape[0], max(1, _BLOCK_PIXELS // grid.shape[1]))
-        return thread_map(lambda rows: function(stack[:, rows].reshape(len(maps), -1).copy(), rows), blocks)
-
-    channels = Channels(kind, tuple(units), tuple(names))
-    return Scan(grid, channels, map_blocks, lambda pixels: stack.reshape(len(maps), -1).take(pixels, axis=1))
+    return Scan(Spectra.of_images(grid, stack), Channels(kind, tuple(units), tuple(names)), slice(None))

@@ -14,22 +14,17 @@ _NEVER_WINS = 1e30
 _CACHE_LINE = 64
 # Given a literal 1, Numba would compile `_scratch` a second time.
 _ONE = np.intp(1)
-_NO_SECOND = np.empty(0, np.int32)
 
 
 def nearest_nodes(sample: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the winner of each spectrum."""
-    winners, ones = np.empty(sample.shape[1], np.int32), np.ones(len(sample), np.float32)
-    find_winners(sample, 0 * ones, ones, pack_nodes(weights), winners, _NO_SECOND)
-    return winners
+    ones = np.ones(len(sample), np.float32)
+    return find_winners(sample, 0 * ones, ones, pack_nodes(weights))[0]
 
 
 def sum_members(sample: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     """Return a row for each of ``count`` groups, with the sum of its spectra and then their number."""
-    moments, members = np.zeros((count, 2, len(sample))), np.zeros(count)
-    origin, factor, distance = np.zeros((count, len(sample))), np.ones(len(sample)), np.empty(len(groups), np.float32)
-    measure_members(sample, origin, factor, groups.astype(np.int32), distance, moments, members)
-    return np.column_stack([moments[:, 0], members])
+    return measure_members(sample, np.zeros((count, len(sample))), np.ones(len(sample)), groups)[1][0]
 
 
 def pack_nodes(weights: np.ndarray) -> np.ndarray:
@@ -100,48 +95,33 @@ def _score_group(tile: np.ndarray, packed: np.ndarray, j: int, scores: np.ndarra
 
 
 @kernel
-def find_winners(
-    values: np.ndarray,
-    offset: np.ndarray,
-    factor: np.ndarray,
-    packed: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-) -> None:
-    """
-    Store the node nearest to each ``(values - offset) * factor`` in ``first``, or -1 if that is not finite.
-
-    The next nearest goes in ``second``, unless that is empty.
-    """
-    tile, scores = _scratch(packed.shape[1] // _GROUP), _scratch(_ONE)[0]
-    # Node numbers are exact in float32.
-    lowest, winners = _scratch(_ONE)[0], _scratch(_ONE)[0]
+def find_winners(values: np.ndarray, offset: np.ndarray, factor: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    """Return the node nearest to each ``(values - offset) * factor``, or -1 if that is not finite, and the next."""
+    tile, scores, state = _scratch(packed.shape[1] // _GROUP), _scratch(_ONE)[0], _scratch(_ONE)[0]
+    found = np.empty((2, values.shape[1]), np.int32)
     for start in range(0, values.shape[1], _TILE):
         width = _load_tile(values, offset, factor, start, tile)
-        for p in range(2 * _TILE):
-            lowest[p] = _NEVER_WINS
-            winners[p] = 0
+        # The state is the two lowest scores, and then their nodes, whose numbers are exact in float32.
+        for p in range(_GROUP * _TILE):
+            state[p] = _NEVER_WINS if p < 2 * _TILE else 0
         for j in range(0, len(packed), _GROUP):
             _score_group(tile, packed, j, scores)
-            for i in range(_GROUP):
-                score, node = scores[i * _TILE :], np.float32(j + i)
-                if len(second):
-                    for p in range(_TILE):
-                        new, best, runner_up = score[p], lowest[p], lowest[_TILE + p]
-                        held, behind = winners[p], winners[_TILE + p]
-                        winners[_TILE + p] = held if new < best else node if new < runner_up else behind
-                        lowest[_TILE + p] = min(runner_up, max(new, best))
-                for p in range(_TILE):
-                    new, best, held = score[p], lowest[p], winners[p]
-                    winners[p] = node if new < best else held
-                    lowest[p] = min(best, new)
-        found = first[start:]
+            for p in range(_TILE):
+                q, r, s = p + _TILE, p + 2 * _TILE, p + 3 * _TILE
+                best, runner_up, first, second = state[p], state[q], state[r], state[s]
+                for i in range(_GROUP):
+                    new, node = scores[p + i * _TILE], np.float32(j + i)
+                    second = first if new < best else node if new < runner_up else second
+                    first, best, runner_up = (
+                        node if new < best else first,
+                        min(best, new),
+                        min(runner_up, max(new, best)),
+                    )
+                state[p], state[q], state[r], state[s] = best, runner_up, first, second
+        firsts, seconds = found[0, start:], found[1, start:]
         for p in range(width):
-            found[p] = winners[p] if abs(scores[p]) < np.inf else -1
-        if len(second):
-            found = second[start:]
-            for p in range(width):
-                found[p] = winners[_TILE + p]
+            firsts[p], seconds[p] = state[p + 2 * _TILE] if abs(scores[p]) < np.inf else -1, state[p + 3 * _TILE]
+    return found
 
 
 @kernel(fastmath=True)
@@ -200,27 +180,22 @@ def share_spectra(tiles: np.ndarray, packed: np.ndarray, margin: np.float32, tot
 
 @kernel(fastmath={"reassoc", "contract"})
 def measure_members(
-    values: np.ndarray,
-    centres: np.ndarray,
-    factor: np.ndarray,
-    winners: np.ndarray,
-    distance: np.ndarray,
-    moments: np.ndarray,
-    members: np.ndarray,
-) -> None:
+    values: np.ndarray, centres: np.ndarray, factor: np.ndarray, winners: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """
-    Store each spectrum's normalised distance to its winner, and add it to that node's ``moments`` and ``members``.
+    Return each spectrum's normalised distance to its winner, or NaN if that is -1, and the moments of each node.
 
-    ``centres`` are the nodes in the unit of ``values``. ``moments`` (node, 2, channel) sums the offsets from them and
-    their squares. A spectrum whose winner is -1 gets distance NaN.
+    ``centres`` are the nodes in the unit of ``values``. The moments (2, node, channel) sum the offsets from them and
+    their squares, and have the number of spectra as a last channel.
     """
     channels, count = values.shape
+    distance, moments = np.empty(count, np.float32), np.zeros((2, len(centres), channels + 1))
     # The spectra are put in order of their winners, so that the loops below run across the pixels of one node.
     ends = np.zeros(len(centres) + 2, np.uint32)
     for p in range(count):
         ends[winners[p] + 2] += 1
     for node in range(len(centres)):
-        members[node] += ends[node + 2]
+        moments[0, node, channels] = moments[1, node, channels] = ends[node + 2]
         ends[node + 2] += ends[node + 1]
     place = np.empty(count, np.uint32)
     for p in range(count):
@@ -238,10 +213,10 @@ def measure_members(
                 squares[p] += weight * offset * offset
                 total += offset
                 total_square += offset * offset
-            moments[node, 0, k] += total
-            moments[node, 1, k] += total_square
+            moments[0, node, k], moments[1, node, k] = total, total_square
     for p in range(count):
         distance[p] = np.sqrt(squares[place[p]]) if winners[p] >= 0 else np.nan
+    return distance, moments
 
 
 @kernel

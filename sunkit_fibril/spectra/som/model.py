@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sunkit_fibril._world.cube.spectra import Spectra
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril.io.results import StoredResult
 from sunkit_fibril.spectra.som.brightness import STEADY_SHARE, Brightness, unchanged_gain, unit_factors
@@ -82,12 +83,9 @@ class Model:
             return unit_factors(self.channels, scan.channels)
         sample = sample or scan.sample(SAMPLE_SIZE, self.scaling.used)
         later = Brightness.of(sample, scan.channels)
-        gains = self.brightness.ratio_of_patches(later, self.channels, scan.channels)
-        if gains is not None:
-            return gains
-        gains = self.brightness.ratio_of_levels(later, self.channels, scan.channels)
+        gains, is_same_field = self.brightness.gains(later, self.channels, scan.channels)
         is_training_scan = not np.any(np.abs(later.levels / self.brightness.levels / gains - 1) > 1e-5)
-        if self.channels.kind != SPECTRA or is_training_scan:
+        if is_same_field or is_training_scan or self.channels.kind != SPECTRA:
             return gains
         spectra = thin(sample.values, _SPECTRA_TO_FIT_BRIGHTNESS)
         unchanged = unchanged_gain(self.channels.units[0], scan.channels.units[0])
@@ -97,35 +95,32 @@ class Model:
         """Label each pixel of ``scan`` with its nearest node, a block at a time."""
         scaling = self.scaling.brightened(gains)
         packed, centres = pack_nodes(self.weights), scaling.undo(self.weights)
-        labels, distance = np.empty(scan.grid.shape, np.int16), np.empty(scan.grid.shape, np.float32)
+        labels, distance = np.empty(scan.spectra.grid.shape, np.int16), np.empty(scan.spectra.grid.shape, np.float32)
         offset, factor = np.nan_to_num(scaling.offset).astype(np.float32), scaling.factor.astype(np.float32)
         nodes, unused = len(centres), np.flatnonzero(~scaling.used)
-        moments, members, lock = np.zeros((nodes, 2, centres.shape[1])), np.zeros(nodes), Lock()
-
+        moments, lock = np.zeros((2, nodes, centres.shape[1] + 1)), Lock()
         # Nodes that touch by a corner are sqrt(2) apart.
         apart = lateral_squares(self.shape).ravel() > 2
 
-        def classify_block(values: np.ndarray, rows: slice) -> int:
+        def classify_block(spectra: Spectra, rows: slice) -> int:
+            values = spectra.read(rows, scan.band)
             values[unused] = 0
-            first, second = np.empty((2, values.shape[1]), np.int32)
-            find_winners(values, offset, factor, packed, first, second)
-            sums, counts = np.zeros(moments.shape), np.zeros(nodes)
-            measure_members(values, centres, scaling.factor, first, distance[rows].reshape(-1), sums, counts)
-            np.add(first, 1, out=labels[rows].reshape(-1), casting="unsafe")
+            first, second = find_winners(values, offset, factor, packed)
+            distance[rows].reshape(-1)[:], sums = measure_members(values, centres, scaling.factor, first)
+            labels[rows].reshape(-1)[:] = first + 1
             with lock:
                 np.add(moments, sums, out=moments)
-                np.add(members, counts, out=members)
             return int(np.count_nonzero(apart.take(first * nodes + second) & (first >= 0)))
 
-        errors = sum(scan.map_blocks(classify_block, "Classifying spectra"))
+        errors, members = sum(scan.spectra.map_blocks(classify_block, "Classifying spectra")), moments[0, :, -1:]
         if not members.any():
             scan.sample(SAMPLE_SIZE, scaling.used)  # Raises the error that names the cause.
         with np.errstate(all="ignore"):
-            shift, square = np.where(scaling.used, moments / members[:, None, None], np.nan).swapaxes(0, 1)
+            shift, square = np.where(scaling.used, moments[..., :-1] / members, np.nan)
             # In float32 the order in which threads added their sums no longer shows.
             means, scatter = np.array([centres + shift, np.sqrt((square - shift**2).clip(0))], np.float32)
-        figures = float(errors / members.sum()), scan.spectra.fill_pixels if scan.spectra else None
-        return Classes(scan.grid, scan.channels, gains, labels, distance, means, scatter, *figures)
+        figures = float(errors / members.sum()), scan.spectra.fill_pixels
+        return Classes(scan.spectra.grid, scan.channels, gains, labels, distance, means, scatter, *figures)
 
     def _fit_brightness(self, spectra: np.ndarray, median: float, unchanged: float) -> float:
         """Return the factor that brings spectra nearest to the nodes. The median of a cut-out of the umbra misleads."""

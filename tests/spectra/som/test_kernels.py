@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from sunkit_fibril.spectra.som.kernels import find_winners, measure_members, pack_nodes, pack_spectra, share_spectra
+from sunkit_fibril.spectra.som.options import Options
 from sunkit_fibril.spectra.som.training.algorithms import refine, train_online
 from sunkit_fibril.spectra.som.training.layout import orient, principal_subspace
 
@@ -20,9 +21,8 @@ def draw(channels, count, nodes, seed):
 @given(problems)
 def test_the_two_nearest_nodes_are_found(problem):
     sample, weights, squares = draw(*problem)
-    found = np.empty((2, len(squares)), np.int32)
     offset, factor = np.arange(len(sample), dtype=np.float32), np.full(len(sample), 2, np.float32)
-    find_winners(sample / 2 + offset[:, None], offset, factor, pack_nodes(weights), *found)
+    found = find_winners(sample / 2 + offset[:, None], offset, factor, pack_nodes(weights))
     np.testing.assert_allclose(np.take_along_axis(squares, found.T, 1), np.sort(squares)[:, :2], atol=1e-4)
     assert (found[0] != found[1]).all()
 
@@ -42,14 +42,13 @@ def test_spectra_are_shared_among_the_nodes_within_the_margin(problem):
 def test_members_are_measured_from_their_node(problem):
     sample, centres, _ = draw(*problem)
     winners = np.random.default_rng(0).integers(-1, len(centres), sample.shape[1], np.int32)
-    factor, distance = np.arange(1.0, len(sample) + 1), np.empty(len(winners), np.float32)
-    moments, members = np.zeros((len(centres), 2, len(sample))), np.zeros(len(centres))
-    measure_members(sample, centres, factor, winners, distance, moments, members)
+    factor = np.arange(1.0, len(sample) + 1)
+    distance, moments = measure_members(sample, centres, factor, winners)
     offsets, belongs = sample.T - centres[winners], winners == np.arange(len(centres))[:, None]
     expected = np.where(winners < 0, np.nan, np.linalg.norm(offsets * factor, axis=1))
     np.testing.assert_allclose(distance, expected, rtol=1e-6)
-    np.testing.assert_allclose(moments, np.stack([belongs @ offsets, belongs @ offsets**2], axis=1), atol=1e-9)
-    np.testing.assert_array_equal(members, belongs.sum(axis=1))
+    np.testing.assert_allclose(moments[..., :-1], [belongs @ offsets, belongs @ offsets**2], atol=1e-9)
+    np.testing.assert_array_equal(moments[..., -1], [belongs.sum(axis=1)] * 2)
 
 
 @pytest.mark.parametrize(("strong", "kept"), [(3, 7), (12, 12), (30, 15)])
@@ -73,7 +72,8 @@ def test_refining_is_lloyds_algorithm():
 
 def test_online_training_follows_the_papers_equations():
     sample, start, _ = draw(4, 50, 6, 1)
-    trained = train_online(sample, (2, 3), start, 2, np.random.default_rng(5), sigma_0=2, tau_0=40, eta_0=0.3, tau_n=70)
+    options = Options("online", epochs=2, sigma_0=2, tau_0=40, eta_0=0.3, tau_n=70)
+    trained = train_online(sample, (2, 3), start, options, np.random.default_rng(5), 1, 1)
     rng, weights, places = np.random.default_rng(5), start.copy(), np.argwhere(np.ones((2, 3)))
     for t, spectrum in enumerate(sample.T[np.concatenate([rng.permutation(50), rng.permutation(50)])]):
         winner = np.sum((spectrum - weights) ** 2, axis=1).argmin()

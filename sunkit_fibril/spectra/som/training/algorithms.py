@@ -1,6 +1,7 @@
 """Batch and online training of a self-organizing map on normalised spectra (channel, spectrum)."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -9,33 +10,27 @@ from sunkit_fibril._utils.progress import progress_bar
 from sunkit_fibril._utils.threads import spans, thread_map
 from sunkit_fibril.spectra.som import kernels
 from sunkit_fibril.spectra.som.lattice import Shape, lateral_squares
-from sunkit_fibril.spectra.som.options import BATCH_EPOCHS
+from sunkit_fibril.spectra.som.options import BATCH_EPOCHS, Options
 
 # The shares of the first BATCH_EPOCHS that order the lattice and that let it settle. All the rest refine it.
 _ORDERING, _SETTLING = 0.35, 0.55
 # Widths of the zone in which nodes share a spectrum, in squared node spacings.
 _FIRST_MARGIN, _LAST_MARGIN = 3.0, 0.5
-_LAST_SIGMA = 0.35
+_LAST_SIGMA, _LAST_ONLINE_SIGMA, _LAST_ETA = 0.35, 0.2, 0.002
 # A node with less than this share of the mean count has strayed.
 _STRAY_SHARE = 0.05
 # Multiply-adds that are worth handing to a thread.
 _WORK_OF_A_PART = 2**23
 
 
-def split_epochs(epochs: int) -> tuple[int, int, int]:
-    """Return how many epochs order the lattice, let it settle, and refine it."""
-    planned = min(epochs, BATCH_EPOCHS)
-    ordering, settling = int(_ORDERING * planned), int(_SETTLING * planned)
-    return ordering, settling, epochs - ordering - settling
-
-
-def order_lattice(sample: np.ndarray, shape: Shape, weights: np.ndarray, ordering: int, settling: int) -> np.ndarray:
+def order_lattice(sample: np.ndarray, shape: Shape, weights: np.ndarray, epochs: int) -> tuple[np.ndarray, int]:
     """
-    Run the epochs that order the lattice, and those that let it settle.
+    Order the lattice and let it settle. Return the nodes, and how many of the ``epochs`` are left to refine them.
 
     Neighbouring classes share the spectra near their border. Otherwise noise flips those spectra to and fro, and the
     epochs magnify that into different classes.
     """
+    ordering, settling = (int(share * min(epochs, BATCH_EPOCHS)) for share in (_ORDERING, _SETTLING))
     first_sigma = max(max(shape) / 4, 2 * _LAST_SIGMA)
     held = ordering // 3
     sigmas = [*[first_sigma] * held, *np.geomspace(first_sigma, _LAST_SIGMA, ordering - held), *[0] * settling]
@@ -50,24 +45,22 @@ def order_lattice(sample: np.ndarray, shape: Shape, weights: np.ndarray, orderin
             totals = _spread(totals, shape, sigma) if sigma else _draw_in_strays(totals, weights, squares)
             weights = _means(totals, weights)
             bar.update()
-    return weights
+    return weights, epochs - len(sigmas)
 
 
 def refine(sample: np.ndarray, weights: np.ndarray, epochs: int) -> np.ndarray:
     """Move each node to the mean of the spectra that it wins, ``epochs`` times (Lloyd's algorithm)."""
     parts = [np.ascontiguousarray(part) for part in _split(sample, len(weights))]
-    winners, totals = [np.full(part.shape[1], -1) for part in parts], np.zeros((len(weights), len(sample) + 1))
+    winners, totals = [np.empty(0, np.int32)] * len(parts), np.zeros((len(weights), len(sample) + 1))
 
     def reassign(nodes: np.ndarray, index: int) -> np.ndarray:
         """Return the change in each node's sum and count. After the first epoch, few spectra change node."""
         before, after = winners[index], kernels.nearest_nodes(parts[index], nodes)
-        winners[index], moved = after, np.flatnonzero(before != after)
-        if before[0] < 0:
+        winners[index] = after
+        if not before.size:
             return kernels.sum_members(parts[index], after, len(nodes))
-        spectra = parts[index].take(moved, axis=1)
-        return kernels.sum_members(spectra, after[moved], len(nodes)) - kernels.sum_members(
-            spectra, before[moved], len(nodes)
-        )
+        spectra = parts[index].take(moved := np.flatnonzero(before != after), axis=1)
+        return np.subtract(*(kernels.sum_members(spectra, each[moved], len(nodes)) for each in (after, before)))
 
     with progress_bar(epochs, "Refining the SOM", unit="epoch") as bar:
         for _ in range(epochs):
@@ -78,19 +71,13 @@ def refine(sample: np.ndarray, weights: np.ndarray, epochs: int) -> np.ndarray:
 
 
 def train_online(
-    sample: np.ndarray,
-    shape: Shape,
-    weights: np.ndarray,
-    epochs: int,
-    rng: np.random.Generator,
-    *,
-    sigma_0: float,
-    tau_0: float,
-    eta_0: float,
-    tau_n: float,
+    sample: np.ndarray, shape: Shape, weights: np.ndarray, options: Options, rng: Any, sigma_0: float, eta_0: float
 ) -> np.ndarray:
     """Present every spectrum once an epoch, in random order, and adapt the nodes after each (equations 2 to 5)."""
     spectra, lateral, weights = np.ascontiguousarray(sample.T), lateral_squares(shape), weights.copy()
+    epochs, sigma_0, eta_0 = options.epoch_count, options.sigma_0 or sigma_0, options.eta_0 or eta_0
+    tau_0 = options.tau_0 or epochs * len(spectra) / max(np.log(sigma_0 / _LAST_ONLINE_SIGMA), 0.1)
+    tau_n = options.tau_n or epochs * len(spectra) / max(np.log(eta_0 / _LAST_ETA), 0.1)
     with progress_bar(epochs, "Training the SOM", unit="epoch") as bar, np.errstate(under="ignore"):
         for epoch in range(epochs):
             time = np.arange(len(spectra)) + epoch * len(spectra)

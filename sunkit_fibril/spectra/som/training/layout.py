@@ -29,6 +29,11 @@ def guides_of(channels: Channels, scaling: Scaling) -> np.ndarray:
     return guides
 
 
+def project(axes: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Return ``axes @ sample``. That would wake the threads of BLAS, which then spin and take the cores from ours."""
+    return np.einsum("...k,kp->...p", axes.astype(np.float32), sample)
+
+
 def principal_subspace(sample: np.ndarray, varying: np.ndarray, nodes: int) -> np.ndarray | None:
     """Return orthonormal rows that span the principal components that ``nodes`` can resolve; None if that is all."""
     channels = int(varying.sum())
@@ -39,7 +44,7 @@ def principal_subspace(sample: np.ndarray, varying: np.ndarray, nodes: int) -> n
     orders = np.arange(min(channels, max(_FEWEST_COMPONENTS, nodes - 1)))
     axes = np.cos(np.pi * np.outer(orders, np.arange(channels) + 0.5) / channels)
     for _ in range(_SUBSPACE_ITERATIONS):
-        columns, stretch = np.linalg.qr((some @ (axes.astype(np.float32) @ some).T).astype(float))
+        columns, stretch = np.linalg.qr(np.vecdot(some[:, None], project(axes, some)).astype(float))
         axes = columns.T
     variances = np.abs(stretch.diagonal()) + 1e-30
     # For normally distributed spectra, classes divide only the components above this level (reverse water-filling).
@@ -60,7 +65,7 @@ def flat_sheet(shape: Shape, sample: np.ndarray, guides: np.ndarray) -> np.ndarr
     would jump from scan to scan, since their signs are free and their order can swap.
     """
     some = thin(sample, _SPECTRA_FOR_COVARIANCE)
-    covariance = (some @ some.T).astype(float) / some.shape[1]
+    covariance = np.vecdot(some[:, None], some).astype(float) / some.shape[1]
     offsets = []
     for axis in guides:
         for _ in range(_POWER_ITERATIONS):

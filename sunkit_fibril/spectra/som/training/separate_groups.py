@@ -12,6 +12,7 @@ import numpy as np
 
 from sunkit_fibril.spectra.som.kernels import nearest_nodes
 from sunkit_fibril.spectra.som.training.algorithms import refine, squared_distances
+from sunkit_fibril.spectra.som.training.layout import project
 from sunkit_fibril.spectra.subsample import default_size, thin
 
 _ROUNDS = 16
@@ -133,11 +134,11 @@ def _best_cut(spectra: np.ndarray) -> _Cut | None:
         return None
     longest = centred[:, squares.argmax()]
     for _ in range(3):
-        along = longest / np.linalg.norm(longest) @ centred
-        longest = centred @ along
+        along = project(longest / np.linalg.norm(longest), centred)
+        longest = np.vecdot(centred, along)
     # A small group beside a large one hardly lengthens the class, but makes it lopsided.
-    skew_axis = centred @ (squares - along**2)
-    views = np.array([along, skew_axis @ centred] if skew_axis.any() else [along])
+    skew_axis = np.vecdot(centred, squares - along**2)
+    views = np.array([along, project(skew_axis, centred)] if skew_axis.any() else [along])
     gap_density, upper = _deepest_gap(views)
     if gap_density >= _GAP:
         upper = along > 0
