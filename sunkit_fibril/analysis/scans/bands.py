@@ -13,6 +13,8 @@ from sunkit_fibril.spectra.lines.setup import LineSetup
 # A band spans this share of the line's FWHM, which is about the Doppler width of a fibril. Unless a window is given,
 # there are this many on each side of the core. Further out, the images show the photosphere.
 _BAND_WIDTH, _BANDS_A_WING = 1 / 3, 4
+# This many bands from the core, fibrils are sparse, so the two wings share an image. From the next on, all share one.
+_SPARSE = 2
 # In a scan of no more wavelengths than this, the observer has already chosen the bands.
 _FEW_PLANES = 9
 
@@ -25,11 +27,13 @@ class Bands(NamedTuple):
     images: NDArray[np.float32]
     #: Whether the planes are on one intensity scale, or have been put on one, so that they make spectra.
     have_spectra: bool
+    #: Which of the `images` are traced as one `composite`.
+    layers: list[NDArray[np.intp]]
 
-    def composite(self, bright: bool) -> NDArray[np.float32]:
-        """Return one image that shows all fibrils: the darkest or brightest band in each pixel, over its median."""
+    def composite(self, bright: bool, chosen: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
+        """Return an image of the fibrils of some bands: the darkest or brightest in each pixel, over its median."""
         result = np.full(self.images.shape[1:], np.nan, np.float32)
-        for image in self.images:
+        for image in self.images[chosen]:
             level = np.median(np.abs(sample_of(image, np.isfinite(image)))) or 1.0
             (np.fmax if bright else np.fmin)(result, image / level, out=result)
         return result
@@ -37,7 +41,7 @@ class Bands(NamedTuple):
 
 def bin_planes(setup: LineSetup, *, whole_window: bool) -> Bands:
     """Read the cube once, and average its planes in bands around the line."""
-    groups = _group_planes(setup, whole_window)
+    groups, layers = _group_planes(setup, whole_window)
     images = np.empty((len(groups), *setup.spectra.grid.shape), np.float32)
     profile = setup.survey.profile[setup.band]
 
@@ -59,17 +63,20 @@ def bin_planes(setup: LineSetup, *, whole_window: bool) -> Bands:
             "Each plane of the cube was scaled on its own, as pictures are. The fibrils are traced, but their "
             "velocities are NaN, and their wavelengths are only rough. Use the calibrated data, or normalise_planes."
         )
-    return Bands(np.array([setup.wavelengths[planes].mean() for planes in groups]), images, have_spectra)
+    return Bands(np.array([setup.wavelengths[planes].mean() for planes in groups]), images, have_spectra, layers)
 
 
-def _group_planes(setup: LineSetup, whole_window: bool) -> list[NDArray[np.intp]]:
-    """Return the planes of each band, counted from the start of the window."""
+def _group_planes(setup: LineSetup, whole_window: bool) -> tuple[list[NDArray[np.intp]], list[NDArray[np.intp]]]:
+    """Return the planes of each band, counted from the start of the window, and the bands of each layer."""
     usable, line = np.flatnonzero(np.isfinite(setup.survey.profile[setup.band])), setup.usual_line
     if not usable.size:
         raise ValueError("Every plane in the window is masked or missing. Choose another window.")
     numbers = setup.wavelengths[usable]
-    if len(np.unique(numbers)) > _FEW_PLANES:
+    if is_binned := len(np.unique(numbers)) > _FEW_PLANES:
         numbers = np.round((numbers - line.centre) / (_BAND_WIDTH * line.width))
         if not whole_window and (near := np.abs(numbers) <= _BANDS_A_WING).any():
             usable, numbers = usable[near], numbers[near]
-    return [usable[numbers == number] for number in np.unique(numbers)]
+    bands = layers = np.unique(numbers)
+    if is_binned and setup.line:
+        layers = np.where(np.abs(bands) < _SPARSE, bands, np.abs(bands).clip(max=_SPARSE + 1))
+    return [usable[numbers == band] for band in bands], [np.flatnonzero(layers == each) for each in np.unique(layers)]

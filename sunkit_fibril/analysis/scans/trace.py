@@ -50,7 +50,7 @@ def trace_scan(
     """
     Find the fibrils of a whole scan, each once, with the wavelengths at which it is seen and its Doppler velocity.
 
-    The planes are binned into bands across the core and the wings. Each band is traced, and curves that coincide are
+    The planes are binned into bands across the core and the wings. These are traced, and curves that coincide are
     merged. The velocity comes from the cloud model, with the solver and the background of `fit_cloud`.
 
     Parameters
@@ -100,7 +100,7 @@ def trace_scan(
         "min_width": _natural_width(setup, bands, options) if min_width is None else min_width,
     }
     to_map = partial(_to_map, setup)
-    tracing, traced = _trace_bands(bands, lambda image: trace_fibrils(to_map(image), **options))
+    tracing, traced = _trace_layers(bands, lambda layer: trace_fibrils(to_map(bands.composite(bright, layer)), **options))
     curves = merge(traced, step := working_pixel(tracing))
     curves, columns = _measure_spectra(spectral, curves, step)
 
@@ -138,12 +138,12 @@ def _to_map(setup: LineSetup, image: NDArray[np.float32]) -> GenericMap:
     return grid.to_map(image, name="Traced image", kind=MapKind.IMAGE, unit=unit, cmap="gray", provenance={})
 
 
-def _trace_bands(bands: Bands, trace: Callable[[NDArray[np.float32]], FibrilTracing]) -> tuple[FibrilTracing, Curves]:
-    """Return a tracing without fibrils, whose probability is the greatest of any band, and the curves of all bands."""
+def _trace_layers(bands: Bands, trace: Callable[[NDArray[np.intp]], FibrilTracing]) -> tuple[FibrilTracing, Curves]:
+    """Return a tracing without fibrils, whose probability is the greatest of any layer, and the curves of all."""
     traced, empty = [], None
-    with progress_bar(len(bands.images), "Tracing", unit="band") as bar:
-        for image in bands.images:
-            tracing = trace(image)
+    with progress_bar(len(bands.layers), "Tracing", unit="image") as bar:
+        for layer in bands.layers:
+            tracing = trace(layer)
             catalog = tracing.catalog
             prominence = np.fmax(catalog["contrast"].value, 1e-3) * catalog["length"].value
             traced.append(extract(tracing, catalog["label"]).with_properties(prominence=prominence))
