@@ -32,13 +32,13 @@ from .io.sequences import read_sequence as read_sequence
 from .quality.check import check_disk as check_disk
 from .quality.choose import sharpest_disk as sharpest_disk
 from .quality.result import DiskQuality as DiskQuality
+from .spectra.lines.cloud.fit import CloudFit as CloudFit
 from .spectra.lines.cloud.fit import fit_cloud as fit_cloud
-from .spectra.lines.cloud.result import CloudFit as CloudFit
 from .spectra.lines.fit import fit_line as fit_line
 from .spectra.lines.fit_result import LineFit as LineFit
 from .spectra.lines.fit_result import ReversalFit as ReversalFit
+from .spectra.lines.measures.measure import LineMeasures as LineMeasures
 from .spectra.lines.measures.measure import measure_line as measure_line
-from .spectra.lines.measures.result import LineMeasures as LineMeasures
 from .spectra.lines.status import FitStatus as FitStatus
 from .spectra.quicklook import QuickLook as QuickLook
 from .spectra.quicklook import quick_look as quick_look

@@ -20,6 +20,7 @@ image.save("frame.fits")
 for command in ["fit scan.fits", "segment scan.fits", "trace frame.fits --method threshold"]:
     assert main(command.split()) == 0, command
 assert "torch" not in sys.modules, "only the network may import torch"
+assert "sklearn" not in sys.modules, "only the sweep of lattices may import scikit-learn"
 
 import dask.array
 from sunkit_fibril._world.cube.blocks import load

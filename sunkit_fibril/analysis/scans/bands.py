@@ -43,19 +43,18 @@ def bin_planes(setup: LineSetup, *, whole_window: bool) -> Bands:
     """Read the cube once, and average its planes in bands around the line."""
     groups, layers = _group_planes(setup, whole_window)
     images = np.empty((len(groups), *setup.spectra.grid.shape), np.float32)
-    profile = setup.survey.profile[setup.band]
 
     def average(block: np.ndarray, _: np.ndarray | None, rows: slice) -> None:
         for image, planes in zip(images, groups, strict=True):
             part = block[planes]
             # A missing sample would shift the mean along the slope of the line, and draw a feature that is not there.
-            excess, valid = part - profile[planes, None].astype(np.float32), np.isfinite(part).sum(axis=0)
-            mean = np.nansum(excess, axis=0) / np.where(valid > 0, valid, np.nan) + profile[planes].mean()
+            excess, valid = part - setup.profile[planes, None].astype(np.float32), np.isfinite(part).sum(axis=0)
+            mean = np.nansum(excess, axis=0) / np.where(valid > 0, valid, np.nan) + setup.profile[planes].mean()
             image[rows] = (part[0] if len(planes) == 1 else mean).reshape(-1, image.shape[1])
 
     have_spectra = True
     try:
-        setup.map_blocks(average, "Binning", setup.band)
+        setup.map_blocks(average, "Binning")
     except SeparatePlanesError:
         # That is found only when all blocks have been read, and it does not hinder the tracing.
         have_spectra = False
@@ -68,7 +67,7 @@ def bin_planes(setup: LineSetup, *, whole_window: bool) -> Bands:
 
 def _group_planes(setup: LineSetup, whole_window: bool) -> tuple[list[NDArray[np.intp]], list[NDArray[np.intp]]]:
     """Return the planes of each band, counted from the start of the window, and the bands of each layer."""
-    usable, line = np.flatnonzero(np.isfinite(setup.survey.profile[setup.band])), setup.usual_line
+    usable, line = np.flatnonzero(np.isfinite(setup.profile)), setup.usual_line
     if not usable.size:
         raise ValueError("Every plane in the window is masked or missing. Choose another window.")
     numbers = setup.wavelengths[usable]

@@ -64,7 +64,7 @@ def measure_velocities(
         raise ValueError("The pixels of tracing and cube differ in size or direction. Trace a plane of this cube.")
     polarity = "auto" if tracing.polarity == "bright" else "absorption"
     setup = LineSetup(spectra, window, rest_wavelength, None, polarity, normalise_planes, clean)
-    setup.map_blocks(lambda *_: None, "Checking the planes", setup.band)
+    setup.map_blocks(lambda *_: None, "Checking the planes")
     columns = SpectralColumns(setup, tracing.polarity == "bright", have_spectra=True)
     return columns(tracing, np.asarray(tracing.catalog["label"]))
 
@@ -123,12 +123,11 @@ def _centre_and_zero(setup: LineSetup, have_spectra: bool) -> tuple[float, float
         if rest := setup.given_rest or setup.spectra.rest_wavelength:
             return rest, rest, "argument" if setup.given_rest else "cube"
         if not have_spectra:
-            return float(setup.wavelengths[[0, -1]].mean()), np.nan, "none"
+            return setup.middle, np.nan, "none"
         warn("The scan does not show the core of a line, so the fibrils get no velocities. Give rest_wavelength.")
         return np.nan, np.nan, "none"
-    profile = setup.survey.profile[setup.band]
-    usable = np.isfinite(profile)
-    centre = core_centre(setup.wavelengths[usable], profile[usable], setup.line)
+    usable = np.isfinite(setup.profile)
+    centre = core_centre(setup.wavelengths[usable], setup.profile[usable], setup.line)
     rest, source = setup.reference(lambda: centre)
     # The mean profile of an emission line may be that of the moving fibrils themselves.
     return centre if setup.line.sign < 0 else rest, rest, source

@@ -8,7 +8,7 @@ from sunkit_fibril.analysis.scans.profiles import MeanSpectra, read_profiles
 from sunkit_fibril.spectra.lines.cloud.background import estimate_background
 from sunkit_fibril.spectra.lines.models import cloud
 from sunkit_fibril.spectra.lines.models.engine import Prior
-from sunkit_fibril.spectra.lines.models.least_squares import Samples, window_middle
+from sunkit_fibril.spectra.lines.models.least_squares import Samples
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup
 
 # A fibril is fitted in stretches of about this many points, so that another which crosses it is outvoted.
@@ -38,8 +38,7 @@ def cloud_centres(setup: LineSetup, curves: Curves, bright: bool, step: float) -
     owners, ranks = owners_and_ranks(counts)
     stretches = curves.take(slice(None), (curves.sizes[owners] + ranks) // counts[owners], owners)
     # The surroundings are a background only for dark fibrils in an absorption line. Else the flanks serve.
-    profile = setup.survey.profile[setup.band]
-    on_disk = not bright and setup.usual_line.sign < 0 and np.count_nonzero(profile > 0) >= _FEWEST_FOR_SURROUNDINGS
+    on_disk = not bright and setup.usual_line.sign < 0 and np.sum(setup.profile > 0) >= _FEWEST_FOR_SURROUNDINGS
     estimate = estimate_background(None, setup) if on_disk else None
     profiles = read_profiles(setup, stretches, bright, step, estimate)
     background = _adjusted_to_flanks(setup, profiles) if estimate else profiles.beside
@@ -109,4 +108,4 @@ def _fit(setup: LineSetup, on: np.ndarray, background: np.ndarray, bright: bool)
         good &= np.abs(centre) < 1 + np.diff(samples.x).max() / 2
         good &= optimum.values[cloud.WIDTH] * samples.half_span < cloud.WIDEST_CLOUD * width
         found = np.where(good, [centre, np.sqrt(optimum.variances[cloud.CENTRE] * variance)], np.nan).astype(float)
-    return window_middle(wavelengths) + found[0] * samples.half_span, found[1] * samples.half_span
+    return setup.middle + found[0] * samples.half_span, found[1] * samples.half_span

@@ -5,7 +5,7 @@ from scipy.ndimage import uniform_filter
 
 from sunkit_fibril.spectra.lines.models import reversal, voigt
 from sunkit_fibril.spectra.lines.models.gaussian import CENTRE, FWHM_PER_SIGMA, HEIGHT
-from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, is_significant, window_middle
+from sunkit_fibril.spectra.lines.models.least_squares import Fits, Samples, is_significant
 from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.status import FitStatus
 from sunkit_fibril.spectra.lines.whole_cube import unusual_misfits
@@ -15,7 +15,7 @@ _LEAST_CURVATURE = 1.5
 # Three more parameters lower chi-square by this much in 1% of fits to noise.
 _SOME_GAIN = 11.3
 _FEWEST_PLAIN, _TRIALS = 20, 128
-_SECOND_COMPONENT = (FitStatus.REVERSED | FitStatus.POOR_FIT).value
+SECOND_COMPONENT = (FitStatus.REVERSED | FitStatus.POOR_FIT).value
 # A weak core is expected where this share of a square of this many pixels a side plainly needs one.
 _COMMON, _NEIGHBOURHOOD = 0.3, 5
 
@@ -27,16 +27,15 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
     usual, strongest = _usual_line(setup, plain, good), _strongest_absorption(setup, plain, good)
     no_core = np.full((3, *plain.status.shape), np.nan, np.float32)
     fits = Fits(*(np.vstack([each, no_core]) if each.ndim > 2 else each.copy() for each in vars(plain).values()))
-    among_cores = uniform_filter((plain.status & _SECOND_COMPONENT != 0).astype(np.float32), _NEIGHBOURHOOD) > _COMMON
+    among_cores = uniform_filter((plain.status & SECOND_COMPONENT != 0).astype(np.float32), _NEIGHBOURHOOD) > _COMMON
+    suspects = (plain.status != 0) | among_cores | (usual.sign * plain.parameters[HEIGHT] < 0)
 
     @np.errstate(all="ignore")
     def refit(block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> None:
-        status, scatter, height = (
-            each[rows].ravel() for each in (plain.status, plain.scatter, plain.parameters[HEIGHT])
-        )
+        status, scatter = plain.status[rows].ravel(), plain.scatter[rows].ravel()
         noise = setup.typical_noise * setup.core_tests.noise_factor(block) if deviations is None else 1 + 0 * scatter
         freedom = np.isfinite(block).sum(axis=0) - len(plain.parameters)
-        signs = (status != 0) | among_cores[rows].ravel() | (usual.sign * height < 0)
+        signs = suspects[rows].ravel()
 
         def try_cores(pixels: np.ndarray) -> np.ndarray:
             chosen = (None if each is None else each.take(pixels, axis=1) for each in (block, deviations))
@@ -45,7 +44,7 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
             # No real line is a Voigt profile, so a better fit is not enough. The profile must show signs of a second
             # component, or that component must be a distinct one that leaves nothing but noise.
             distinct = _is_distinct(double, noise[pixels]) & is_significant(gain, noise[pixels] ** 2)
-            needed = status[pixels] & _SECOND_COMPONENT != 0
+            needed = status[pixels] & SECOND_COMPONENT != 0
             double.status[needed] &= ~FitStatus.NO_LINE.value
             kept = needed | (
                 (double.status == 0) & np.where(signs[pixels], ~(gain <= _SOME_GAIN * noise[pixels] ** 2), distinct)
@@ -66,7 +65,7 @@ def add_cores(setup: LineSetup, plain: Fits) -> Fits:
         if first.size and not signs[try_cores(first)].all() and (rest := np.setdiff1d(unexplained, first)).size:
             try_cores(rest)
 
-    setup.map_blocks(refit, "Fitting cores", setup.band)
+    setup.map_blocks(refit, "Fitting cores")
     # In a scan with cores nearly everywhere, those fits say what is usual.
     reference = plain if np.mean(plain.status == 0) > 0.5 else fits
     fits.status[unusual_misfits(setup, fits, reference, pooled=False) & (fits.status == 0)] = FitStatus.POOR_FIT
@@ -90,14 +89,14 @@ def _strongest_absorption(setup: LineSetup, plain: Fits, good: np.ndarray) -> fl
     if setup.usual_line.sign > 0 or not good.any():
         return np.inf
     some = plain.parameters[:, good][:, :: np.count_nonzero(good) // 2000 | 1]
-    profiles = voigt.VOIGT.profile((setup.wavelengths - window_middle(setup.wavelengths))[:, None], *some)
+    profiles = voigt.VOIGT.profile((setup.wavelengths - setup.middle)[:, None], *some)
     return float(np.quantile(_absorption(setup, profiles), 0.9))
 
 
 def _usual_line(setup: LineSetup, plain: Fits, good: np.ndarray) -> reversal.UsualLine:
     """Return the median of the good fits, or else the line of the mean profile."""
     line = setup.usual_line
-    shape = line.centre - window_middle(setup.wavelengths), line.width / FWHM_PER_SIGMA, 0.0
+    shape = line.centre - setup.middle, line.width / FWHM_PER_SIGMA, 0.0
     if good.any():
         shape = np.median(plain.parameters[CENTRE : voigt.DAMPING + 1, good], axis=1).tolist()
     return reversal.UsualLine(line.sign, *shape)

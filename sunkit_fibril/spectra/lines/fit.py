@@ -9,16 +9,16 @@ from ndcube import NDCube
 
 from sunkit_fibril._utils.threads import spans
 from sunkit_fibril._utils.warnings import warn
-from sunkit_fibril.spectra.lines.cores import add_cores
+from sunkit_fibril.spectra.lines.cores import SECOND_COMPONENT, add_cores
 from sunkit_fibril.spectra.lines.fit_result import LineFit, ReversalFit
 from sunkit_fibril.spectra.lines.fitted import start_result
 from sunkit_fibril.spectra.lines.maps import MapMaker
 from sunkit_fibril.spectra.lines.models import gaussian, reversal, voigt
-from sunkit_fibril.spectra.lines.models.least_squares import Fits, window_middle
+from sunkit_fibril.spectra.lines.models.least_squares import Fits
 from sunkit_fibril.spectra.lines.models.model import LineModel
-from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, open_cube
+from sunkit_fibril.spectra.lines.setup import USE_MEASURES, LineSetup, Polarity, open_cube
 from sunkit_fibril.spectra.lines.status import FitStatus
-from sunkit_fibril.spectra.lines.whole_cube import USE_MEASURES, check_enough, fit_cube, unusual_misfits
+from sunkit_fibril.spectra.lines.whole_cube import fit_cube, unusual_misfits
 from sunkit_fibril.spectra.lines.window import fit_profile
 
 # The shape of a line without a core in each model, and what the headers call the model.
@@ -27,6 +27,8 @@ _MODELS = {
     "voigt": (voigt.VOIGT, "Voigt + linear"),
     "reversal": (voigt.VOIGT, "Voigt + Gaussian + linear"),
 }
+# In FWHM: how far the window must reach beyond the line in most pixels, and else how well a centre must be known.
+_LEAST_FLANK, _FIRM_CENTRE = 0.7, 0.01
 
 
 def fit_line(
@@ -102,15 +104,12 @@ def fit_line(
         raise ValueError(f"model must be one of {list(_MODELS)}, not {model!r}. For the cloud model use fit_cloud.")
     (shape, name), with_core, (cube, spectra) = _MODELS[model], model == "reversal", open_cube(cube, align)
     count = reversal.PARAMETERS if with_core else len(shape.kinds)
-    check_enough(spectra.wavelengths, "cube has", count)
-    setup = LineSetup(
-        spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean, expect_core=with_core
-    )
-    check_enough(setup.wavelengths, f"window={window} holds", count)
+    setup = LineSetup(spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean, parameters=count)
     fits, profile = fit_cube(setup, partial(_fit_block, setup, shape, with_core), len(shape.kinds), 3)
     fits.status[unusual_misfits(setup, fits, fits)] |= FitStatus.POOR_FIT.value
     setup.flag_filled_cores(fits.status, fits.parameters[gaussian.CENTRE])
     fits = add_cores(setup, fits) if with_core else fits
+    _flag_cut_line(setup, fits)
     fits.parameters[:, fits.status != 0] = np.nan
 
     zero = setup.reference(lambda: _line_centre(setup, profile, fits, shape, with_core))
@@ -163,6 +162,14 @@ def _fit_block(
     return fits
 
 
+def _flag_cut_line(setup: LineSetup, fits: Fits) -> None:
+    """Flag the loose fits of a scan that ends on a flank of the line, where the centre trades against the slope."""
+    centres, widths = fits.parameters[gaussian.CENTRE], gaussian.FWHM_PER_SIGMA * fits.parameters[gaussian.SIGMA]
+    good, is_cut = fits.status == 0, setup.wavelengths[-1] - setup.middle - np.abs(centres) < _LEAST_FLANK * widths
+    if 2 * np.count_nonzero(good & is_cut) > np.count_nonzero(good):
+        fits.status[good & (fits.errors[gaussian.CENTRE] > _FIRM_CENTRE * widths)] = FitStatus.DEGENERATE
+
+
 def _warn_if_most_fail(status: np.ndarray) -> None:
     # In pure noise, a few fits are degenerate by chance.
     good = max(int(np.count_nonzero(status == 0)), status.size // 100)
@@ -172,18 +179,15 @@ def _warn_if_most_fail(status: np.ndarray) -> None:
 
 
 def _line_centre(setup: LineSetup, profile: np.ndarray, fits: Fits, shape: LineModel, with_core: bool) -> float:
-    middle = window_middle(setup.wavelengths)
     region = np.ones_like(fits.status, bool) if setup.quiet is None else setup.quiet
     quiet = region & (fits.status == 0)
     # Second components that are common would displace the centre of the mean profile.
-    double = (fits.status & (FitStatus.REVERSED | FitStatus.POOR_FIT).value != 0) | (
-        with_core & np.isfinite(fits.parameters[-1])
-    )
+    double = (fits.status & SECOND_COMPONENT != 0) | (with_core & np.isfinite(fits.parameters[-1]))
     displaced = quiet.any() and double[region].mean() > 0.05
     if not displaced and (fitted := fit_profile(setup.wavelengths, profile, np.isfinite(profile), setup.sign, shape)):
         return fitted[0]
     if (centres := fits.parameters[3][quiet]).size:
-        return middle + float(np.median(centres))
+        return setup.middle + float(np.median(centres))
     return setup.usual_line.centre
 
 

@@ -14,7 +14,6 @@ from sunkit_fibril._utils.result import Result
 from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.regrid import MapKind
 from sunkit_fibril.io.results import StoredResult, read_result, write_result
-from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.setup import SPEED_OF_LIGHT, LineSetup
 
 if TYPE_CHECKING:
@@ -150,10 +149,9 @@ class MapMaker:
 
     def velocity(self, offsets: np.ndarray) -> np.ndarray:
         """Return km/s for an image of wavelengths from the middle of the window."""
-        shift, shifts = window_middle(self._setup.wavelengths) - self._rest, self._setup.shifts
-        return (offsets + (shift if shifts is None else (shifts + shift).astype(np.float32))) * (
-            SPEED_OF_LIGHT / self._rest
-        )
+        shift, shifts = self._setup.middle - self._rest, self._setup.shifts
+        shift = shift if shifts is None else (shifts + shift).astype(np.float32)
+        return (offsets + shift) * (SPEED_OF_LIGHT / self._rest)
 
     def make(self, values: np.ndarray, name: str, unit: Any, cmap: str, **cards: Any) -> GenericMap:
         """Return a Map whose colours suit its values. Without a ``unit`` they are labels."""

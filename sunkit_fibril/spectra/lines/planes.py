@@ -10,8 +10,9 @@ from sunkit_fibril._utils.errors import SeparatePlanesError
 from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril._utils.warnings import warn
 from sunkit_fibril._world.cube.spectra import Spectra
+from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.outliers import outliers
-from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums
+from sunkit_fibril.spectra.lines.survey import Survey, mean_spectrum
 
 # A plane is bad if it departs from its neighbours by this share of their intensity: in the core of the line, and in
 # the wings, where telluric lines do the same.
@@ -23,9 +24,10 @@ _BAD_IN_RUN, _ABOVE_ROUGHNESS, _ABOVE_REVERSAL, _LONGEST_RUN = 0.2, 5.0, 25.0, 3
 _BROAD_LINE = 5e-5
 
 
-def find_bad_planes(wavelengths: np.ndarray, profile: np.ndarray, sample: np.ndarray, noise: float) -> dict[int, float]:
-    """Return the planes that do not belong in the mean ``profile``, each with its intensity over the expected one."""
-    usable, least = np.flatnonzero(np.isfinite(profile)), 8 * noise / np.sqrt(sample.shape[1])
+def find_bad_planes(wavelengths: np.ndarray, survey: Survey) -> dict[int, float]:
+    """Return the planes that do not belong in the mean profile, each with its intensity over the expected one."""
+    profile, sample = survey.profile, survey.sample
+    usable, least = np.flatnonzero(np.isfinite(profile)), 8 * survey.typical_noise / np.sqrt(sample.shape[1])
     run = _bad_run(wavelengths[usable], profile[usable], sample[usable], least)
     bad = {int(usable[place]): ratio for place, ratio in run.items()}
     return bad | _single_bad_planes(wavelengths, profile, sample, np.delete(usable, list(run)), least)
@@ -138,14 +140,16 @@ def warn_of_bad_planes(spectra: Spectra, bad: dict[int, float], band: slice) -> 
 
 
 def check_common_scale(spectra: Spectra, highs: np.ndarray, normalised: bool) -> None:
-    """Refuse a scan in which every plane runs from near zero to one and the same value, as saved pictures do."""
-    highs = highs[np.isfinite(highs)]
-    if len(highs) < 3 or np.ptp(highs) > 1e-6 * highs[0]:
+    """Refuse a scan whose planes, with these highest values, were each scaled on their own, as saved pictures are."""
+    highs, cause = highs[np.isfinite(highs)], None
+    if len(highs) >= 3 and np.ptp(highs) <= 1e-6 * highs[0]:
+        lows = spectra.map_blocks(lambda part, rows: np.fmin.reduce(part.read(rows), axis=1), "Checking the scale")
+        if np.nanmax(np.abs(np.fmin.reduce(lows))) < 0.15 * highs[0]:
+            cause = f"Every plane of the cube runs from about 0 to {highs[0]:g}, so each was scaled on its own"
+    if cause is None and len(highs) >= 3 and np.isin(highs, np.arange(64, 256)).all() and _lacks_h_alpha(spectra):
+        cause = "The cube has 8-bit values and hardly shows H-alpha, so each plane seems to be scaled on its own"
+    if cause is None:
         return
-    lows = spectra.map_blocks(lambda part, rows: np.fmin.reduce(part.read(rows), axis=1), "Checking the scale")
-    if np.nanmax(np.abs(np.fmin.reduce(lows))) >= 0.15 * highs[0]:
-        return
-    cause = f"Every plane of the cube runs from about 0 to {highs[0]:g}, so each was scaled on its own"
     if not normalised:
         raise SeparatePlanesError(
             f"{cause}, as pictures are, and the spectra are not the Sun's. Use the calibrated data, or restore the "
@@ -157,6 +161,14 @@ def check_common_scale(spectra: Spectra, highs: np.ndarray, normalised: bool) ->
     )
 
 
+def _lacks_h_alpha(spectra: Spectra) -> bool:
+    """Tell whether a scan across H-alpha has under a third of the line's logarithmic depth, in either sense."""
+    centre = spectra.rest_wavelength or window_middle(spectra.wavelengths)
+    expected, observed = np.log([quiet_h_alpha(spectra.wavelengths - centre), mean_spectrum(spectra, None).clip(1)])
+    depths = [each[[0, -1]].mean() - each[expected.argmin()] for each in (expected, observed)]
+    return is_h_alpha(centre) and bool(depths[0] > 0.5 and abs(depths[1]) < depths[0] / 3)
+
+
 def is_h_alpha(centre: float) -> bool:
     """Tell whether a wavelength, in Angstrom, is that of H-alpha in air or in vacuum."""
     return min(abs(centre - 6562.8), abs(centre - 6564.6)) <= 0.4
@@ -166,7 +178,7 @@ def normalising_gains(
     normalise_planes: Any, spectra: Spectra, rest: float | None, quiet: np.ndarray | None
 ) -> np.ndarray:
     """Return the factors that give the quiet Sun the profile asked for, and keep its mean intensity."""
-    centre = rest or spectra.rest_wavelength or float(np.mean(spectra.wavelengths[[0, -1]]))
+    centre = rest or spectra.rest_wavelength or window_middle(spectra.wavelengths)
     target = quiet_h_alpha(spectra.wavelengths - centre)
     if normalise_planes is not True:
         target = given_profile(normalise_planes, spectra, "normalise_planes", None)
@@ -177,11 +189,7 @@ def normalising_gains(
             f"normalise_planes=True assumes H-alpha, but the scan is centred on {centre:.2f} Angstrom. Give "
             "rest_wavelength, or give the quiet Sun's intensity at each wavelength as normalise_planes."
         )
-
-    def sums(part: Spectra, rows: slice) -> np.ndarray:
-        return profile_sums(part.read(rows)[:, slice(None) if quiet is None else quiet[rows].ravel()], np.inf)
-
-    observed = mean_profile(np.sum(spectra.map_blocks(sums, "Averaging"), axis=0))
+    observed = mean_spectrum(spectra, quiet)
     if (observed <= 0).any() or np.isnan(observed).all():
         raise ValueError("normalise_planes needs a quiet Sun whose mean intensity is above zero in every plane.")
     return (target / observed * np.nanmean(observed) / target.mean()).astype(np.float32)

@@ -1,7 +1,7 @@
 """What the fits and the model-free measures share: the window, the usable samples and the zero of velocity."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import astropy.units as u
@@ -16,11 +16,12 @@ from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
 from sunkit_fibril._world.cube.spectra import Spectra, unpack_cube
 from sunkit_fibril._world.regions import region_mask
 from sunkit_fibril.spectra.lines import planes
+from sunkit_fibril.spectra.lines.models import reversal
 from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.outliers import blank_outliers, least_outliers
 from sunkit_fibril.spectra.lines.reversed_cores import CoreTests
 from sunkit_fibril.spectra.lines.status import FitStatus
-from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums, survey_cube
+from sunkit_fibril.spectra.lines.survey import mean_spectrum, survey_cube
 from sunkit_fibril.spectra.lines.window import Line, default_window, find_line, whole_line
 
 Output = TypeVar("Output")
@@ -39,6 +40,9 @@ _RESOLVED_SAMPLES = 2.5
 _FEWEST_WITH_CORE = 12
 # Wavelengths this close, in Angstrom, are the same whatever their unit or precision was.
 _SAME_WAVELENGTH = 5e-4
+USE_MEASURES = (
+    "measure_line(cube) gives the core intensity, velocities, bisectors, core width and Dopplergram without a model"
+)
 
 
 def open_cube(cube: NDCube, align: bool) -> tuple[NDCube, Spectra]:
@@ -52,7 +56,8 @@ class LineSetup:
     """
     The choices made for one cube before its pixels are measured. The options are those of `~sunkit_fibril.fit_line`.
 
-    The default window reaches at least ``least_speed`` km/s from the line.
+    The default window reaches at least ``least_speed`` km/s from the line. Any window must suit a model of so many
+    ``parameters``.
     """
 
     def __init__(
@@ -65,48 +70,42 @@ class LineSetup:
         normalise_planes: Any = False,
         clean: bool = True,
         *,
-        expect_core: bool = False,
+        parameters: int = 0,
         least_speed: float = 0.0,
     ) -> None:
         if polarity not in _SIGNS:
             raise ValueError(f"polarity must be 'auto', 'absorption' or 'emission', not {polarity!r}.")
         self.spectra, self.polarity, self.sign, self.drop_outliers = spectra, polarity, _SIGNS[polarity], clean
         self._outliers_by_row: dict[int, int] = {}
-        every = spectra.wavelengths
+        _check_enough(every := spectra.wavelengths, "cube has", parameters)
         self.given_rest = None if rest_wavelength is None else _checked_rest(rest_wavelength, every)
         limits = None if window is None else _checked_window(window, every)
         self.quiet = None if quiet_sun is None else region_mask(quiet_sun, spectra.grid, name="quiet_sun")
         self.normalised = normalise_planes is not False and normalise_planes is not None
         #: What each plane is multiplied by. It is NaN for a bad plane.
-        self.gains = (
-            planes.normalising_gains(normalise_planes, spectra, self.given_rest, self.quiet)
-            if self.normalised
-            else None
-        )
+        self.gains: np.ndarray | None = None
+        if self.normalised:
+            self.gains = planes.normalising_gains(normalise_planes, spectra, self.given_rest, self.quiet)
         self.survey = survey_cube(spectra, self.gains)
-        self.bad_planes = (
-            planes.find_bad_planes(every, self.survey.profile, self.survey.sample, float(np.median(self.survey.noise)))
-            if clean
-            else {}
-        )
+        self.bad_planes = planes.find_bad_planes(every, self.survey) if clean else {}
         if self.bad_planes:
             self.gains = np.ones(len(every), np.float32) if self.gains is None else self.gains
             self.gains[list(self.bad_planes)] = np.nan
             self.survey = survey_cube(spectra, self.gains)
-        self.line, self.band = self._find_window(limits, window, expect_core, least_speed)
+        self.line, self.band = self._find_window(limits, window, parameters >= reversal.PARAMETERS, least_speed)
         self.wavelengths, self.shifts = every[self.band], spectra.wavelength_shifts(self.band)
-        first, last = self.wavelengths[[0, -1]]
+        _check_enough(self.wavelengths, f"window={window} holds", parameters)
+        self.middle, (first, last) = window_middle(self.wavelengths), self.wavelengths[[0, -1]]
         #: The line, or a stand-in that fills half of the window if the mean profile has none.
-        self.usual_line = self.line or Line(self.sign or -1, (first + last) / 2, (last - first) / 2, 0.0)
+        self.usual_line = self.line or Line(self.sign or -1, self.middle, (last - first) / 2, 0.0)
         #: The noise of one sample in the window.
         self.typical_noise = float(np.median(self.survey.noise[self.band]))
-        profile = self.survey.profile[self.band]
-        level = float(np.nanmean(profile)) if np.isfinite(profile).any() else 0.0
+        #: The mean spectrum in the window.
+        self.profile = self.survey.profile[self.band]
+        level = float(np.nanmean(self.profile)) if np.isfinite(self.profile).any() else 0.0
         self.core_tests = CoreTests(self.wavelengths, self.usual_line.width, self.survey.noise[self.band], level)
 
-    def _find_window(
-        self, limits: Any, window: Any, expect_core: bool, least_speed: float
-    ) -> tuple[Line | None, slice]:
+    def _find_window(self, limits: Any, window: Any, with_core: bool, least_speed: float) -> tuple[Line | None, slice]:
         every, usable = self.spectra.wavelengths, np.isfinite(self.survey.profile)
         if absolute := limits is not None and limits.max() > every[0] / 2:
             band = _band(every, limits, window)
@@ -114,10 +113,10 @@ class LineSetup:
         wavelengths, profile = every[usable], self.survey.profile[usable]
         near = self.given_rest or self.spectra.rest_wavelength
         line = find_line(wavelengths, profile, self.sign, near) if len(profile) >= 3 else None
-        line = line and whole_line(wavelengths, profile, line, self.sign, expect_core)
+        line = line and whole_line(wavelengths, profile, line, self.sign, with_core)
         if limits is None and line:
             limits = default_window(wavelengths, profile, line, self.survey.sample[usable])
-            nearest = np.sort(np.abs(wavelengths - line.centre))[:_FEWEST_WITH_CORE][-1] if expect_core else 0
+            nearest = np.sort(np.abs(wavelengths - line.centre))[:_FEWEST_WITH_CORE][-1] if with_core else 0
             if reach := max(least_speed / SPEED_OF_LIGHT * line.centre, nearest):
                 limits = min(limits[0], line.centre - reach), max(limits[1], line.centre + reach)
         elif limits is not None and not absolute:
@@ -147,15 +146,14 @@ class LineSetup:
     @cached_property
     def _least_outliers(self) -> np.ndarray:
         every, line = self.spectra.wavelengths, self.usual_line
-        least = least_outliers(every, self.survey.profile, float(np.median(self.survey.noise)), line.height)
+        least = least_outliers(every, self.survey.profile, self.survey.typical_noise, line.height)
         spacing = np.gradient(every)
         unresolved = line.width < np.minimum(_RESOLVED_SAMPLES * spacing, (every[-1] - every[0]) / 3)
         return np.where(unresolved & (np.abs(every - line.centre) < line.width + spacing), np.inf, least)
 
-    def map_blocks(
-        self, function: Callable[[np.ndarray, np.ndarray | None, slice], Output], description: str, band: slice
-    ) -> list[Output]:
+    def map_blocks(self, function: Callable[..., Output], description: str, band: slice | None = None) -> list[Output]:
         """Call ``function(spectra, deviations, rows)`` on every cleaned block. Then report any faulty planes."""
+        band = band or self.band
 
         def process(spectra: Spectra, rows: slice) -> tuple[Output, np.ndarray]:
             block, deviations = spectra.read(rows), None
@@ -184,28 +182,20 @@ class LineSetup:
         def examine(spectra: Spectra, rows: slice) -> None:
             if (chosen := suspects[rows]).any():
                 block = self.clean(spectra.read(rows)[:, chosen.ravel()], self.band)
-                places = centres[rows][chosen].astype(float) + window_middle(self.wavelengths)
-                status[rows][chosen] = FitStatus.REVERSED.value * self.core_tests.is_filled(
-                    block, self.usual_line.sign, places
-                )
+                places = centres[rows][chosen].astype(float) + self.middle
+                filled = self.core_tests.is_filled(block, self.usual_line.sign, places)
+                status[rows][chosen] = FitStatus.REVERSED.value * filled
 
         if suspects.any():
             self.spectra.map_blocks(examine, "Examining cores")
 
-    def sums(self, block: np.ndarray, rows: slice, region: np.ndarray | None) -> np.ndarray:
-        """Return the sums and the counts that a block of spectra adds to the mean of a ``region``, or of the field."""
-        return profile_sums(block if region is None else block[:, region[rows].ravel()], self.survey.ceiling)
+    def mean_of(self, region: np.ndarray | None) -> np.ndarray:
+        """Return the mean spectrum of a ``region``, or of the field, at all wavelengths, in a pass of its own."""
+        clean = partial(self.clean, band=slice(0, len(self.spectra.wavelengths)))
+        return mean_spectrum(self.spectra, region, self.survey.ceiling, clean)
 
-    def sums_of(self, region: np.ndarray | None) -> list[np.ndarray]:
-        """Return `sums` of every block at all wavelengths, in a pass of its own."""
-        every = slice(0, len(self.spectra.wavelengths))
-        return self.spectra.map_blocks(
-            lambda spectra, rows: self.sums(self.clean(spectra.read(rows), every), rows, region), "Averaging"
-        )
-
-    def quiet_profile(self, sums: list[np.ndarray]) -> np.ndarray:
-        """Return the mean spectrum of the quiet Sun, from the `sums` of every block."""
-        profile = mean_profile(np.sum(sums, axis=0))
+    def check_quiet(self, profile: np.ndarray) -> np.ndarray:
+        """Return the mean ``profile`` of the quiet Sun, unless that region was empty."""
         if self.quiet is not None and np.isnan(profile).all():
             raise ValueError(
                 f"quiet_sun covers {self.quiet.sum()} pixels, and all are masked or fill. Choose another region."
@@ -259,6 +249,16 @@ class LineSetup:
                 "velocities are relative to the mean profile. Give rest_wavelength to choose another zero."
             )
         return float(line_centre() + shift), "mean profile" if self.quiet is None else "quiet Sun"
+
+
+def _check_enough(wavelengths: np.ndarray, subject: str, parameters: int) -> None:
+    """Refuse to fit a model to wavelengths that leave no sample to judge the fit by."""
+    if (count := len(np.unique(wavelengths))) <= parameters:
+        raise OptionNeededError(
+            f"{subject} {count} wavelengths, and a model of {parameters} parameters needs {parameters + 1}. "
+            f"Use the model-free measures instead: {USE_MEASURES}.",
+            "model_free",
+        )
 
 
 def _checked_rest(rest_wavelength: Any, wavelengths: np.ndarray) -> float:

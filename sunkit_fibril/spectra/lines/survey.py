@@ -1,6 +1,7 @@
 """A first look at a cube, from evenly spread rows: its mean profile, its noise and a few of its spectra."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,23 +25,25 @@ class Survey:
     sample: np.ndarray
     noise: np.ndarray
 
+    @property
+    def typical_noise(self) -> float:
+        """The median of `noise`."""
+        return float(np.median(self.noise))
+
 
 def survey_cube(spectra: Spectra, gains: np.ndarray | None) -> Survey:
     """Survey a cube whose planes are multiplied by ``gains``."""
     count = max(16, _SURVEY_VALUES // (len(spectra.wavelengths) * spectra.grid.shape[1]))
 
-    def read(part: Spectra, rows: slice | np.ndarray) -> np.ndarray:
-        return part.read(rows) if gains is None else part.read(rows) * gains[:, None]
+    def scaled(block: np.ndarray) -> np.ndarray:
+        return block if gains is None else block * gains[:, None]
 
-    block = read(spectra, spectra.spread_rows(count))
+    block = scaled(spectra.read(spectra.spread_rows(count)))
     magnitudes = np.abs(block[:, :: max(1, block.size // 50_000) | 1])
     magnitudes = magnitudes[magnitudes > 0]
     ceiling = 10 * float(np.percentile(magnitudes, 99, method="lower")) if magnitudes.size else np.inf
-    sums = profile_sums(block, ceiling)
-    if not sums[1].any():
-        parts = spectra.map_blocks(lambda part, rows: profile_sums(read(part, rows), ceiling), "Looking for the line")
-        sums = np.sum(parts, axis=0)
-    if not sums[1].any():
+    profile = mean_profile([profile_sums(block, ceiling)])
+    if np.isnan(profile).all() and np.isnan(profile := mean_spectrum(spectra, None, ceiling, scaled)).all():
         raise ValueError(
             "cube has no usable spectrum: every one is masked, not finite, fill, or the same at all wavelengths. "
             "Check the data, and that the mask is True only where they are bad."
@@ -48,11 +51,19 @@ def survey_cube(spectra: Spectra, gains: np.ndarray | None) -> Survey:
     pixels = spread_indices(block.shape[1], min(_SURVEY_SPECTRA, block.shape[1]))
     sample = block[:, pixels]
     noise = noise_spectrum(sample, block[:, (pixels + _NOISE_DISTANCE) % block.shape[1]])
-    return Survey(mean_profile(sums), ceiling, sample, noise)
+    return Survey(profile, ceiling, sample, noise)
 
 
-def profile_sums(block: np.ndarray, ceiling: float) -> np.ndarray:
+def mean_spectrum(spectra: Spectra, region: Any, ceiling: float = np.inf, clean: Any = np.asarray) -> np.ndarray:
+    """Return the mean of a ``region``, or of the field if that is None, once each block has been through ``clean``."""
+    return mean_profile(
+        spectra.map_blocks(lambda part, rows: profile_sums(clean(part.read(rows)), ceiling, region, rows), "Averaging")
+    )
+
+
+def profile_sums(block: np.ndarray, ceiling: float, region: Any = None, rows: slice | None = None) -> np.ndarray:
     """Sum and count the samples at each wavelength, leaving out spikes: one would move every velocity."""
+    block = block if region is None else block[:, region[rows].ravel()]
     if block.size and -ceiling <= block.min() and block.max() <= ceiling:
         return np.array([block.sum(axis=1), np.full(len(block), block.shape[1])], dtype=float)
     size = np.abs(block)
@@ -63,8 +74,8 @@ def profile_sums(block: np.ndarray, ceiling: float) -> np.ndarray:
     return np.array([np.where(usable, block, 0).sum(axis=1), np.count_nonzero(usable, axis=1)], dtype=float)
 
 
-def mean_profile(sums: np.ndarray) -> np.ndarray:
-    """Turn `profile_sums` into a mean spectrum."""
-    total, count = sums
+def mean_profile(sums: list[np.ndarray]) -> np.ndarray:
+    """Turn the `profile_sums` of some blocks into a mean spectrum."""
+    total, count = np.sum(sums, axis=0)
     # A wavelength that is mostly missing would be the mean of another part of the Sun.
     return np.where(2 * count > count.max(), total / np.maximum(count, 1), np.nan)

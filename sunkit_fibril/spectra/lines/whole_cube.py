@@ -5,15 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from scipy.ndimage import binary_erosion, binary_propagation, uniform_filter
 
-from sunkit_fibril._utils.errors import OptionNeededError
 from sunkit_fibril.spectra.lines.models.gaussian import LEVEL
 from sunkit_fibril.spectra.lines.models.least_squares import TOLERATED_MISFIT, Fits, is_significant
 from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.status import FitStatus
+from sunkit_fibril.spectra.lines.survey import mean_profile, profile_sums
 
-USE_MEASURES = (
-    "measure_line(cube) gives the core intensity, velocities, bisectors, core width and Dopplergram without a model"
-)
 # A fit is poor if the logarithm of its scatter is this many standard deviations above the median. A flare may spoil
 # many fits, so the standard deviation is measured on the better half.
 _SIGMAS = 5.0
@@ -29,16 +26,6 @@ _FINE_SAMPLING, _MORE_CORRELATED, _CLEARLY_CORRELATED = 7.0, 0.05, 0.2
 _FEWEST_FITS = 20
 
 
-def check_enough(wavelengths: np.ndarray, subject: str, parameters: int) -> None:
-    """Refuse to fit a model to wavelengths that leave no sample to judge the fit by."""
-    if (count := len(np.unique(wavelengths))) <= parameters:
-        raise OptionNeededError(
-            f"{subject} {count} wavelengths, and a model of {parameters} parameters needs {parameters + 1}. "
-            f"Use the model-free measures instead: {USE_MEASURES}.",
-            "model_free",
-        )
-
-
 def fit_cube(
     setup: LineSetup, fit: Callable[[np.ndarray, np.ndarray | None, slice], Fits], parameters: int, added: int
 ) -> tuple[Fits, np.ndarray]:
@@ -52,9 +39,9 @@ def fit_cube(
 
     def fit_block(block: np.ndarray, deviations: np.ndarray | None, rows: slice) -> np.ndarray:
         images.put(slice(rows.start * shape[1], rows.stop * shape[1]), fit(block, deviations, rows))
-        return setup.sums(block, rows, setup.quiet)
+        return profile_sums(block, setup.survey.ceiling, setup.quiet, rows)
 
-    profile = setup.quiet_profile(setup.map_blocks(fit_block, "Fitting", setup.band))
+    profile = setup.check_quiet(mean_profile(setup.map_blocks(fit_block, "Fitting")))
     status = images.status
     if not setup.spectra.has_uncertainty:
         with np.errstate(all="ignore"):

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from sunkit_fibril.spectra.lines.cloud.result import CloudFit
+    from sunkit_fibril.spectra.lines.cloud.fit import CloudFit
     from sunkit_fibril.spectra.lines.fit_result import LineFit
-    from sunkit_fibril.spectra.lines.measures.result import LineMeasures
+    from sunkit_fibril.spectra.lines.measures.measure import LineMeasures
 
 
 class ClassMaps(Result):

@@ -70,6 +70,12 @@ def test_wing_only_features_are_one_selection():
     assert u.allclose(catalog["velocity"], [-35, 0, 30] * KM_S, atol=1 * KM_S)
 
 
+def test_fast_fibrils_of_the_two_wings_may_cross_in_their_shared_image():
+    steep = cloud(35, -45)[:, :, 8:88].swapaxes(1, 2)
+    catalog = trace_scan(cube_of(cloud(35, 45, background=np.pad(steep, ((0, 0), (0, 0), (8, 8)), "edge")))).catalog
+    assert u.allclose(np.sort(catalog["velocity"]), [-45, 45] * KM_S, atol=2 * KM_S)
+
+
 def test_dark_lane_in_the_photosphere_is_no_fibril():
     catalog = trace_scan(cube_of(cloud(20, 15) * (1 - 0.2 * strand(55)))).catalog
     assert len(catalog) == 1
@@ -93,7 +99,7 @@ def test_scan_of_one_wing_needs_a_rest_wavelength():
     catalog = trace_scan(cube_of(data, x)).catalog
     assert u.allclose(catalog["velocity"], [-30] * KM_S, atol=3 * KM_S)
     with pytest.warns(sf.SunkitFibrilWarning, match="Give rest_wavelength"):
-        catalog = trace_scan(cube_of(data, x, rest_wavelength=None)).catalog
+        catalog = trace_scan(cube_of(data[2::3], x[2::3], rest_wavelength=None)).catalog
     assert np.isnan(catalog["velocity"]).tolist() == [True]
 
 

@@ -8,6 +8,7 @@ import sunkit_fibril as sf
 from sunkit_fibril._utils.h_alpha import quiet_h_alpha
 from sunkit_fibril.spectra.lines.outliers import outliers
 from sunkit_fibril.spectra.lines.planes import find_bad_planes
+from sunkit_fibril.spectra.lines.survey import Survey
 
 X = np.linspace(-1.5, 1.5, 41)
 SHIFTS = np.linspace(-0.1, 0.1, 400).reshape(20, 20)
@@ -60,7 +61,7 @@ def test_bad_planes_side_by_side_are_named_and_left_out(planes):
 def test_line_and_its_reversal_are_no_run_of_bad_planes(count, reach, samples, height):
     x = np.linspace(-reach, reach, count)
     profile = quiet_h_alpha(x) + height * 0.5 ** ((2 * x / samples / (x[1] - x[0])) ** 2)
-    assert len(find_bad_planes(6562.8 + x, profile, profile[:, None], 1e-4)) < 2
+    assert len(find_bad_planes(6562.8 + x, Survey(profile, np.inf, profile[:, None], 1e-4))) < 2
 
 
 def test_planes_scaled_like_pictures_are_refused():
@@ -71,6 +72,14 @@ def test_planes_scaled_like_pictures_are_refused():
     with pytest.warns(sf.SunkitFibrilWarning, match="not reliable"):
         measures = sf.measure_line(cube, normalise_planes=True)
     assert np.mean(measures.dopplergram.data * SHIFTS > 0) > 0.9
+
+
+def test_a_cut_out_of_such_pictures_is_refused_but_not_8_bits_on_one_scale(real_data):
+    files = sorted((real_data / "gst" / "test" / "image").iterdir())
+    pictures = [sf.read_map(files[index], scale=0.1 * u.arcsec).data[200:300, 200:300] for index in (1, 0, 2, 3, 4)]
+    with pytest.raises(ValueError, match="8-bit"):
+        sf.measure_line(cube_of(np.array(pictures), np.array([-0.6, -0.4, 0, 0.4, 0.6])), align=False)
+    assert not sf.measure_line(cube_of(np.round(400 * CLEAN[12:29:4]).clip(max=255), X[12:29:4])).status.data.any()
 
 
 @pytest.mark.parametrize("profile", [True, 7 * CLEAN.mean(axis=(1, 2))])

@@ -229,6 +229,12 @@ def test_one_wing_is_not_a_line(scan):
         assert np.mean(sf.fit_line(scan.cube[:7]).status.data == 0) < 0.01
 
 
+@pytest.mark.parametrize("planes", [np.s_[10:31], np.s_[10:35], np.s_[20:43]])
+def test_a_real_scan_that_ends_on_a_flank_gives_no_number(real_data, planes):
+    with pytest.warns(sf.SunkitFibrilWarning, match="degenerate|lies at"):
+        assert np.mean(sf.fit_line(sf.data.fiss_scan()[planes, :60]).status.data == 0) < 0.02
+
+
 def test_five_points_are_sent_to_the_measures():
     x = np.array([-0.6, -0.4, 0, 0.4, 0.6])
     with pytest.raises(ValueError, match=r"5 wavelengths.*measure_line"):

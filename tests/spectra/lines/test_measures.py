@@ -69,6 +69,13 @@ def test_five_points_of_the_real_atlas_are_calibrated(real_data):
     np.testing.assert_allclose(found - found[:, 3:4], np.tile(true, (3, 1)), rtol=0.05)
 
 
+def test_a_flat_core_between_coarse_samples_does_not_move_the_zero(real_data):
+    cube = sf.data.fiss_scan()
+    mean, x = cube.data.mean(axis=(1, 2)), cube.axis_world_coords("em.wl")[0].to_value(u.AA) - 6562.8
+    zeros = [measure(mean[start::4], x[start::4]).rest_wavelength.value for start in range(4)]
+    np.testing.assert_allclose(zeros, measure(mean, x).rest_wavelength.value, atol=1.2 / C * 6562.8, rtol=0)
+
+
 @pytest.mark.parametrize("count", [3, 5, 9, 40])
 def test_noise_beside_a_line_is_not_a_line(count):
     x, noise = np.linspace(-1.2, 1.2, count), np.random.default_rng(0).normal(1, 0.02, (3000, count))

@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import astropy.units as u
@@ -144,15 +142,6 @@ def test_memory_holds_no_matrix_of_pixels_by_nodes():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 400 * 400 * 256 / 2
-
-
-def test_neither_fits_nor_classes_import_torch_or_scikit_learn():
-    code = (
-        "import sys, sunkit_fibril as sf; cube = sf.data.simulate_scan(shape=(20, 20)).cube;"
-        "sf.fit_line(cube); sf.segment_spectra(cube).labels;"
-        "print([name for name in ('torch', 'sklearn') if name in sys.modules])"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
 @pytest.mark.parametrize("value", [1e5, 1e30])

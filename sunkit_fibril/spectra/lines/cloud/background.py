@@ -13,7 +13,6 @@ from sunkit_fibril._world.cube.wavelengths import find_spectral_axis
 from sunkit_fibril._world.regions import region_mask
 from sunkit_fibril.spectra.lines.planes import given_profile
 from sunkit_fibril.spectra.lines.setup import LineSetup
-from sunkit_fibril.spectra.lines.survey import mean_profile
 from sunkit_fibril.spectra.subsample import thin
 
 # The background is estimated at nodes this many arcsec apart, each from the pixels up to one and a half steps away.
@@ -87,7 +86,7 @@ def estimate_background(background: Any, setup: LineSetup) -> Estimate:
         profile = _from_spectrum(background, spectra)
     elif _is_region(background):
         region = region_mask(background, spectra.grid, name="background")
-        profile = mean_profile(np.sum(setup.sums_of(region), axis=0))
+        profile = setup.mean_of(region)
     else:
         profile = given_profile(background, spectra, "background", spectra.unit)
     if not np.any(profile[setup.band] > 0):
@@ -166,7 +165,7 @@ def _from_surroundings(setup: LineSetup) -> Estimate:
     overall, members = _common_profile(thin(sample, _NODE_SPECTRA), inside, ())
     # The photosphere's own pattern shows in the far wings. If there is none, scaling would only add noise.
     brightness = wing_brightness(members, overall[:, None], wings) if wings else np.ones(1)
-    noise = np.median(setup.survey.noise) / overall[np.concatenate(wings)].mean() if wings else 0.0
+    noise = setup.survey.typical_noise / overall[np.concatenate(wings)].mean() if wings else 0.0
     wings = wings if brightness.std() > max(noise, 0.003) else ()
 
     nodes, spreads = np.full((count, len(places[0]), len(places[1])), np.nan), []

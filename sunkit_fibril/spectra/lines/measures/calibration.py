@@ -21,6 +21,8 @@ Curves = dict[int, tuple[np.ndarray, np.ndarray]]
 
 # A core whose samples are closer than this share of the line's FWHM needs no correction.
 _FINE_SAMPLING = 0.1
+# With samples further apart than this, a spline misplaces H-alpha's flat core by up to 2 km/s. This bisector stands in.
+_FLAT_CORE_SAMPLING, _LOW_BISECTOR = 0.17, 0.3
 # A spline cannot follow a line through this few samples, so a formula is tried first.
 _FEW_SAMPLES = 9
 # It must fit to this share of the line's depth: if it is H-alpha's own shape, and if it is free.
@@ -47,7 +49,7 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, is_h_alpha: b
     usable = np.isfinite(sample).any(axis=1) & (np.diff(offsets, prepend=-np.inf) > 0)
     offsets, sample = offsets[usable], sample[usable][:, np.isfinite(sample[usable]).all(axis=0)]
     nearest = np.sort(offsets[np.argsort(np.abs(offsets - line.centre))[:3]])
-    if len(offsets) < 5 or np.ptp(nearest) / 2 < _FINE_SAMPLING * line.width:
+    if len(offsets) < 5 or (spacing := np.ptp(nearest) / 2 / line.width) < _FINE_SAMPLING:
         return {}
     raw = measure(offsets, np.ascontiguousarray(sample))
     good = np.flatnonzero(np.isfinite(raw[kernels.CORE_X]) & (raw[kernels.CONTRAST] >= kernels.SIGNIFICANT))
@@ -67,7 +69,11 @@ def calibrate(offsets: np.ndarray, sample: np.ndarray, line: Line, is_h_alpha: b
     measured = measure(offsets, profile(offsets[:, None] - shifts).astype(np.float32))
     true = measure(fine, profile(fine[:, None] - shifts).astype(np.float32))
     # The core moves with the line exactly, so only its place at rest is needed.
-    true[kernels.CORE_X] = true[kernels.CORE_X, len(shifts) // 2] + shifts
+    at_rest = true[kernels.CORE_X, len(shifts) // 2]
+    if is_h_alpha and len(rows) == 1 and spacing > _FLAT_CORE_SAMPLING:
+        low = measure(fine, profile(fine[:, None]).astype(np.float32), levels=np.array([_LOW_BISECTOR]))[-1, 0]
+        at_rest = low if np.isfinite(low) else at_rest
+    true[kernels.CORE_X] = at_rest + shifts
     curves = {row: _rising_part(measured[row], true[row]) for row in rows}
     return {row: curve for row, curve in curves.items() if len(curve[0]) > 1}
 

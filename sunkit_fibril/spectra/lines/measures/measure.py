@@ -1,20 +1,20 @@
 """Measure a line in every spectrum of a cube, without a model."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import astropy.units as u
 import numpy as np
 from ndcube import NDCube
+from sunpy.map import GenericMap
 
 from sunkit_fibril._utils.validation import positive_value
-from sunkit_fibril.spectra.lines.maps import KM_PER_S, SHIFT_COLOURS, MapMaker
+from sunkit_fibril.spectra.lines.maps import KM_PER_S, SHIFT_COLOURS, LineMaps, MapMaker
 from sunkit_fibril.spectra.lines.measures import kernels
 from sunkit_fibril.spectra.lines.measures.calibration import Curves, calibrate, correct
-from sunkit_fibril.spectra.lines.measures.result import LineMeasures
-from sunkit_fibril.spectra.lines.models.least_squares import window_middle
 from sunkit_fibril.spectra.lines.planes import is_h_alpha
 from sunkit_fibril.spectra.lines.setup import LineSetup, Polarity, open_cube
 from sunkit_fibril.spectra.lines.status import STATUS_TYPE, FitStatus
@@ -23,6 +23,66 @@ from sunkit_fibril.spectra.lines.status import STATUS_TYPE, FitStatus
 _CORE_REACH = 0.15
 # The least height of a line, in standard deviations of the noise of the whole field.
 _ABOVE_FIELD_NOISE = 4.0
+
+
+_MAPS = ("core_intensity", "core_width", "core_velocity", "cog_velocity", "dopplergram")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LineMeasures(LineMaps):
+    """
+    Maps of a line's shape and shift that assume no model, from `measure_line`. Positive velocities are redshifts.
+
+    Where the status is ``REVERSED`` the Maps of the core are NaN. The centre of gravity and the bisectors keep their
+    values there if they are measured on the outer sides of the line.
+
+    Examples
+    --------
+    >>> import sunkit_fibril as sf
+    >>> measures = sf.measure_line(sf.data.simulate_scan(shape=(40, 60)).cube)
+    >>> list(measures.bisectors), measures.core_intensity.unit
+    ([0.3, 0.5, 0.7], Unit("ct"))
+    """
+
+    core_intensity: GenericMap
+    """The intensity at the vertex of a parabola through the core, in the cube's unit."""
+    core_velocity: GenericMap
+    """The Doppler velocity of that vertex, in km/s."""
+    cog_velocity: GenericMap
+    """The Doppler velocity of the centre of gravity of the line, in km/s."""
+    bisectors: dict[float, GenericMap]
+    """For each level, the velocity of the point midway between the line's two sides, in km/s."""
+    core_width: GenericMap
+    """The width halfway between the core and the mean intensity at `core_width_offset`, in Angstrom."""
+    dopplergram: GenericMap
+    """The difference of the two wings at `wing_offset`, over their sum. It has a value even where no core is found."""
+    core_width_offset: u.Quantity
+    """The distance from each pixel's core at which its wings were read for `core_width`."""
+    wing_offset: u.Quantity
+    """The distance from the rest wavelength at which the wings were read for `dopplergram`."""
+
+    main_maps = _MAPS[:4]
+    _format = "LineMeasures", 2
+    _lengths = (*LineMaps._lengths, "core_width_offset", "wing_offset")
+
+    def _maps(self) -> dict[str, GenericMap]:
+        maps = {name: getattr(self, name) for name in (*_MAPS, "status")}
+        return maps | {f"bisector_{number}": smap for number, smap in enumerate(self.bisectors.values(), start=1)}
+
+    def _plotted(self) -> list[GenericMap]:
+        return [getattr(self, name) for name in _MAPS] + list(self.bisectors.values())[len(self.bisectors) // 2 :][:1]
+
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Save the Maps in one FITS file."""
+        self._write(path, overwrite, {}, bisector_levels=list(self.bisectors))
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file from `write`."""
+        stored, fields = cls._read(path)
+        levels = enumerate(stored.attributes["bisector_levels"], start=1)
+        bisectors = {level: fields.pop(f"bisector_{number}") for number, level in levels}
+        return cls(**fields, bisectors=bisectors)
 
 
 def measure_line(
@@ -79,7 +139,7 @@ def measure_line(
     """
     levels, spectra = _checked_levels(bisector_levels), open_cube(cube, align)[1]
     setup = LineSetup(spectra, window, rest_wavelength, quiet_sun, polarity, normalise_planes, clean)
-    middle, line, every = window_middle(setup.wavelengths), setup.usual_line, setup.spectra.wavelengths
+    middle, line, every = setup.middle, setup.usual_line, setup.spectra.wavelengths
     (first, last), centre, width, sign = setup.wavelengths[[0, -1]], line.centre, line.width, line.sign
     reach, scanned = max(min(centre - first, last - centre), width / 2), min(centre - every[0], every[-1] - centre)
     width_offset = _offset(core_width_offset, "core_width_offset", min(1.0, reach), scanned)
@@ -101,7 +161,7 @@ def measure_line(
 
     def line_centre() -> float:
         # The quiet Sun takes a pass of its own, since the Dopplergram needs the rest wavelength first.
-        profile = setup.quiet_profile(setup.sums_of(setup.quiet))
+        profile = setup.check_quiet(setup.mean_of(setup.quiet))
         mean = measure(profile[:, None].astype(np.float32), levels=np.array([0.5]), field_noise=0.0)
         correct(mean[: kernels.BISECTORS], calibration)
         # The highest point of a self-reversed emission line is not its centre.
