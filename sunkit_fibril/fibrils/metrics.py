@@ -69,8 +69,8 @@ def pixel_similarity(found: Mask, truth: Mask) -> float:
     >>> pixel_similarity([[1, 1, 0, 0]], [[1, 0, 0, 0]])
     0.75
     """
-    (neither, _), (_, both) = counts = _confusion(found, truth)
-    return (neither + both) / sum(map(sum, counts))
+    _, differing, total = _counts(found, truth)
+    return (total - differing) / total
 
 
 @accepts_planes
@@ -88,9 +88,8 @@ def fcfp(found: Mask, truth: Mask) -> float:
     >>> fcfp([[1, 1, 1, 0]], [[1, 0, 0, 0]])
     0.5
     """
-    (_, missed), (extra, both) = _confusion(found, truth)
-    total = 2 * both + missed + extra
-    return 2 * both / total if total else 1.0
+    both, differing, _ = _counts(found, truth)
+    return 2 * both / (2 * both + differing) if both + differing else 1.0
 
 
 @accepts_planes
@@ -118,11 +117,10 @@ def rand_index(found: Mask, truth: Mask) -> float:
     >>> rand_index([[1, 1, 0, 0]], [[1, 0, 0, 0]])
     0.5
     """
-    (neither, missed), (extra, both) = _confusion(found, truth)
-    agreeing, differing = neither + both, missed + extra
-    pairs = (agreeing + differing) * (agreeing + differing - 1) // 2
+    _, differing, total = _counts(found, truth)
+    pairs = total * (total - 1) // 2
     # With two classes, a pair is inconsistent when the masks differ on exactly one of its pixels.
-    return 1.0 - agreeing * differing / pairs if pairs else 1.0
+    return 1.0 - (total - differing) * differing / pairs if pairs else 1.0
 
 
 @accepts_planes
@@ -270,12 +268,6 @@ def _like(original: Image, mask: NDArray[np.bool_]) -> Image:
     return mask
 
 
-def _values(image: Mask) -> np.ma.MaskedArray:
-    if isinstance(image, GenericMap):
-        return np.ma.masked_array(image.data, mask=missing_pixels(image))
-    return np.ma.asarray(image)
-
-
 def _degrees(angle: GenericMap | u.Quantity, name: str) -> NDArray[np.floating]:
     unit = getattr(angle, "unit", None)
     if unit is None or not unit.is_equivalent(u.deg):
@@ -286,7 +278,7 @@ def _degrees(angle: GenericMap | u.Quantity, name: str) -> NDArray[np.floating]:
 
 def _binary(mask: Mask, name: str) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return where a mask marks fibrils, and where it has a value."""
-    values = _values(mask)
+    values = np.ma.array(mask.data, mask=missing_pixels(mask)) if isinstance(mask, GenericMap) else np.ma.asarray(mask)
     if values.ndim != 2 or values.dtype.kind not in "buif":
         raise ValueError(f"{name} has shape {values.shape} and type {values.dtype}; give a Map or a 2-D mask.")
     valid = np.isfinite(values.data) & ~np.ma.getmaskarray(values)
@@ -315,12 +307,10 @@ def _require_one_grid(first: object, second: object) -> None:
         )
 
 
-def _confusion(found: Mask, truth: Mask) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Count pixels, indexed by [found][truth]."""
+def _counts(found: Mask, truth: Mask) -> tuple[int, int, int]:
+    """Count the pixels that both masks mark, those that only one marks, and all that have a value."""
     found_mask, true_mask, total = _masks(found, truth)
-    both = int(np.count_nonzero(found_mask & true_mask))
-    extra, missed = int(np.count_nonzero(found_mask)) - both, int(np.count_nonzero(true_mask)) - both
-    return (total - both - extra - missed, missed), (extra, both)
+    return int(np.count_nonzero(found_mask & true_mask)), int(np.count_nonzero(found_mask ^ true_mask)), total
 
 
 def _share_near(pixels: NDArray[np.intp], others: NDArray[np.intp], reach: float) -> float:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy import fft, ndimage
 
 from sunkit_fibril._utils.arrays import bin_image, unbin_image
-from sunkit_fibril.fibrils.cleaning import whole_blocks
 from sunkit_fibril.fibrils.normalise import levelled_gradient
 from sunkit_fibril.fibrils.working_image import near_invalid
 
@@ -16,10 +15,8 @@ Plane = NDArray[np.floating]
 
 #: The side of a cell, in pixels.
 CELL = 4
-# The sigmas, in pixels, at which the gradient may be taken. The finest at which noise is the smaller part is used.
-_GRADIENT_SIGMAS = (0.7, 1.2, 2.0)
-# Power spectra are taken of up to _MOST_TILES squares of _TILE pixels.
-_TILE, _MOST_TILES = 32, 400
+# In pixels. The windows average out noise, so a smoother gradient would help only where noise exceeds all structure.
+_GRADIENT_SIGMA = 0.7
 #: The higher harmonics of the angle. A long, thin line has all of them, and an elongated mottle has next to none.
 ORDERS = np.array([4, 6, 8])
 # They are measured round this frequency, in cycles a pixel.
@@ -51,39 +48,17 @@ def local_mean(values: NDArray[Any], weights: Plane, sigma: float) -> NDArray[An
 
 def measure_texture(image: Plane, valid: NDArray[np.bool_], step: float) -> Texture:
     """Measure an image of whole cells, in which fibrils are dark and ``step`` is the digitisation."""
-    sigma = _gradient_sigma(_tiles(image, valid))
-    valid = ~near_invalid(valid, round(3 * sigma) + 1)
-    slope_x, slope_y = (ndimage.gaussian_filter(image, sigma, order) * valid for order in ((0, 1), (1, 0)))
+    valid = ~near_invalid(valid, round(3 * _GRADIENT_SIGMA) + 1)
+    slope_x, slope_y = (ndimage.gaussian_filter(image, _GRADIENT_SIGMA, order) * valid for order in ((0, 1), (1, 0)))
     energy, covered = slope_x**2 + slope_y**2, bin_image(valid, CELL)
     # Contrast below the digitisation is no evidence: the stairs of an 8-bit ramp are not fibrils.
-    floor = (0.2 * step / sigma) ** 2 + 1e-12
+    floor = (0.2 * step / _GRADIENT_SIGMA) ** 2 + 1e-12
     usual = local_mean(bin_image(energy, CELL), covered, 2) + floor
     gradient = levelled_gradient(slope_x, slope_y, unbin_image(usual, CELL, image.shape)) * 2**0.5
     clear = _clear_of_edges(bin_image(image, CELL), np.sqrt(usual), covered)
     squares = gradient * gradient
     vectors, weights = -bin_image(squares, CELL) * clear, bin_image(np.abs(squares), CELL) * clear
     return Texture(vectors, weights, _harmonics(gradient) * weights)
-
-
-def _tiles(image: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
-    """Return some squares of the image, from those with the most valid pixels."""
-    side = min(_TILE, *image.shape)
-    counts = whole_blocks(valid, side).sum(axis=(1, 3))
-    places = np.argwhere(counts >= 0.9 * counts.max())
-    rows, columns = places[:: len(places) // _MOST_TILES + 1].T
-    return whole_blocks(image, side)[rows, :, columns]
-
-
-def _gradient_sigma(tiles: Plane) -> float:
-    window, axis = np.hanning(tiles.shape[1]), fft.fftfreq(tiles.shape[1])
-    power = np.abs(fft.fft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * np.outer(window, window))) ** 2
-    squared = np.add.outer(axis**2, axis**2)
-    noise = power[:, squared > 0.35**2].mean(axis=1)
-    for sigma in _GRADIENT_SIGMAS:
-        response = squared * np.exp(-squared * (2 * np.pi * sigma) ** 2)
-        if np.median((power * response).sum(axis=(1, 2)) - 2 * noise * response.sum()) >= 0:
-            break
-    return sigma
 
 
 def _clear_of_edges(brightness: Plane, usual_slope: Plane, covered: Plane) -> Plane:

@@ -19,8 +19,8 @@ DISK_PRIOR = 2.0
 # In arcsec: the pixel on which a disk's surroundings are judged, and the sigmas of its mottles, of the texture that
 # gives a direction, of plage and spots, of an active region, and of the area that shares its seeing.
 _PIXEL, _MOTTLES, _TEXTURE, _PLAGE, _REGION, _SEEING = 4.0, 6.0, 20.0, 50.0, 40.0, 120.0
-# Neighbouring curves are summed on cells of so many working pixels, and over a Gaussian of so many cells.
-_CELL, _COMPANY = 8, 4
+# In working pixels: the sigma over which neighbouring curves are summed, and the side of the square that they are per.
+_COMPANY, _UNIT_SQUARE = 32, 8
 # No row of mottles reaches this depth, in units of the quiet Sun's texture, times the root of its length in arcsec.
 _DEEP = 50.0
 
@@ -62,19 +62,15 @@ def disk_terms(
     activity = coarse.mean(coarse.at(smooth(np.abs(mottles - smooth(image, _PLAGE)) * seen, _REGION))) / texture
     directions, weights = (each * seen for each in _directions(intensity, shape))
     near, far = (smooth(directions, sigma) / (smooth(weights, sigma) + 1e-6) for sigma in (_TEXTURE, _SEEING))
-    combed = coarse.mean(coarse.at(near - far) / fibrils.tangents() ** 2).real
+    axes, sums = fibrils.tangents() ** 2, np.zeros(shape, np.complex64)
+    combed = coarse.mean(coarse.at(near - far) / axes).real
+    # The length of the curves around each, less those that cross it.
+    np.add.at(sums.ravel(), coarse.at(np.arange(sums.size).reshape(shape)), axes * _UNIT_SQUARE**2 / zoom.prod())
+    company = np.log(coarse.mean(coarse.at(smooth(sums, _COMPANY * pixel)) / axes).real.clip(0) + 0.1)
     one, on_fibril, presence, aspect, _, two_sided = fibril_terms(fibrils, intensity).T
     deep = special.expit(10 * depth) * [one, on_fibril, presence, aspect, two_sided, depth]
-    faint = [one, presence, np.log(activity.clip(0.1)), 5 * combed, _company(fibrils, valid.shape), foreshortening]
+    faint = [one, presence, np.log(activity.clip(0.1)), 5 * combed, company, foreshortening]
     return np.vstack([deep, (1 - deep[0]) * faint]).T
-
-
-def _company(fibrils: Curves, shape: tuple[int, ...]) -> Floats:
-    """Return the logarithm of the length of the curves around each, less those that cross it."""
-    cells, axes = fibrils.with_points(fibrils.points / _CELL), fibrils.tangents() ** 2
-    sums = np.zeros(np.array(shape) // _CELL + 2, np.complex64)
-    np.add.at(sums.ravel(), cells.at(np.arange(sums.size).reshape(sums.shape)), axes)
-    return np.log(cells.mean(cells.at(ndimage.gaussian_filter(sums, _COMPANY)) / axes).real.clip(0) + 0.1)
 
 
 def _directions(intensity: NDArray[np.float32], shape: tuple[int, ...]) -> tuple[NDArray, NDArray]:
