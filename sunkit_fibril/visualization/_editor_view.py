@@ -137,6 +137,7 @@ class EditorView:
         axes = self.figure.add_axes((0.755, 0.12, 0.23, 0.3), xlabel="Wavelength [Å]")
         axes.plot(scan.wavelengths, scan.mean, "--", color="0.4", label="Mean")
         (self.spectrum,) = axes.plot(scan.wavelengths, scan.mean * np.nan, color="C0", label="Under the pointer")
+        self._spectrum_box = axes.bbox
         self.marker = axes.axvline(scan.wavelengths[0], color="C1", linewidth=1, visible=False)
         low, high = scan.limits
         axes.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
@@ -184,7 +185,7 @@ class EditorView:
         canvas.restore_region(self._under_spectrum)
         for artist in (self.spectrum, self.marker):
             self.figure.draw_artist(artist)
-        canvas.blit(self.spectrum.axes.bbox)
+        canvas.blit(self._spectrum_box)
 
     def redraw(self, *, image: bool = False) -> None:
         """Draw the curves, the text and the sliders again, and the image if it has changed."""
@@ -205,6 +206,6 @@ class EditorView:
             return
         self._background = canvas.copy_from_bbox(self.figure.bbox)
         if self._scan is not None:
-            self._under_spectrum = canvas.copy_from_bbox(self.spectrum.axes.bbox.padded(2))
+            self._under_spectrum = canvas.copy_from_bbox(self._spectrum_box.padded(2))
         for artist in self._changing:
             self.figure.draw_artist(artist)

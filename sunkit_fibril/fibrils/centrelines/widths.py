@@ -62,7 +62,7 @@ def _with_widths(curves: Curves, image: NDArray, grid: SkyGrid, working_pixel: f
     nearest = np.maximum(np.round(_NEAREST * usual / step), 3).astype(np.intp)
     curves = curves.with_fields(step=step[curves.owners])
     # Each fibril is cut into stretches about as long as its profile is wide, and each is measured likewise.
-    counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * step), 1).astype(np.intp)
+    counts = np.maximum(curves.sizes * working_pixel / (_STRETCH * curves.mean(curves["step"])), 1).astype(np.intp)
     owners, ranks = owners_and_ranks(counts)
     cuts = np.append(curves.starts[owners] + ranks * curves.sizes[owners] // counts[owners], len(curves.points))
     stretches = Curves(curves.points, cuts, curves.fields)
