@@ -45,7 +45,7 @@ class Lifetimes(Measurement):
     interval: u.Quantity
     #: For each ``age``, the fraction of fibrils that live longer (``share``), and its interval (``low``, ``high``).
     survival: QTable
-    #: The number of fibrils whose birth was seen.
+    #: The number of tracks whose birth was seen.
     births: int
     #: The number of those whose death was seen too.
     deaths: int
@@ -127,8 +127,7 @@ def estimate_lifetimes(tracks: "FibrilTracks", confidence_level: float = 0.95) -
             return found, f"{too_slow}: {linked:.0%} of the fibrils are linked, and {_LEAST_LINKED:.0%} must be."
         if rows.sum() < _FEWEST_BIRTHS:
             return found, f"The births of {rows.sum()} fibrils were seen, but a lifetime needs {_FEWEST_BIRTHS}."
-        births = catalog["birth"].to_value(u.s)[rows]
-        fitted = fit_survival(seconds[sharp], births, durations[rows], died[rows], confidence_level)
+        fitted = fit_survival(seconds[sharp], catalog[rows], confidence_level)
         found = fitted._replace(median=found.median)
         if fitted.median[0] < _FEWEST_CADENCES * cadence:
             return found, f"{too_slow} under {_FEWEST_CADENCES} cadences."

@@ -129,7 +129,7 @@ class FibrilTracks(Result):
             frames, catalog["span"] = stored.tables["frames"], catalog["lifetime"]
             starts = (catalog["start"] - frames["time"][0]).to(u.s) if len(catalog) else 0
             catalog["birth"] = starts - (catalog["duration"] - catalog["span"]) / 2
-            catalog["continued_as"] = np.zeros(len(catalog), int)
+            catalog["traced_fraction"] = np.ones(len(catalog))
             sightings["removed_displacement"] = np.full(len(sightings), np.nan) * u.arcsec
             frames["rotation"], frames["reference"], frames["sharp"] = 0 * u.deg, "unknown", True
         return cls(**stored.tables, grid=grid, options=stored.attributes["options"])

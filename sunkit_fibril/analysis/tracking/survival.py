@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
+import astropy.units as u
 import numpy as np
+from astropy.table import QTable
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
 from sunkit_fibril._utils.warnings import ignoring
 from sunkit_fibril._world.grid import Floats
 
-# The fit uses ages up to this many times the typical duration, so that a few very long lives do not raise it.
+# The fit uses ages up to this many medians, so that a few very long lives do not raise it.
 _OLDEST = 4
 # A gamma distribution with a shape under 1 would have the young, whom no frame shows, die faster than the others.
 _SHAPES = (1, 200)
@@ -25,33 +27,44 @@ class Survival(NamedTuple):
     shares: Floats
 
 
-def fit_survival(times: Floats, births: Floats, durations: Floats, died: NDArray, confidence_level: float) -> Survival:
-    """Fit lives that were seen in the frames at ``times``. Past the median, the curve is the Kaplan-Meier estimate."""
+def fit_survival(times: Floats, catalog: QTable, confidence_level: float) -> Survival:
+    """Fit tracks whose birth the frames at ``times`` show. Past the median, the curve is the Kaplan-Meier estimate."""
+    births, durations = (catalog[name].to_value(u.s) for name in ("birth", "duration"))
+    # The tracer has more chances to find a long life, and may make several tracks of it. The weights undo both.
+    died, weights = np.asarray(catalog["death_seen"]), np.asarray(catalog["traced_fraction"])
     # Times are stored to a millisecond or better.
     first = np.searchsorted(times, births - 1e-3).clip(1, len(times) - 1)
     last = np.maximum(np.searchsorted(times, births + durations + 1e-3) - 1, first)
-    stop = np.maximum(np.searchsorted(times, times[first] + _OLDEST * np.median(durations)), first + 2)
-    lives = np.array([first, np.minimum(last, stop), died & (last < stop)])
-    # What lasts for one frame may be noise. So it is left out if it shortens the median, and counts if it is rare.
-    median, shape, error = max(_fit_gamma(times, lives[:, last >= first + skip], skip) for skip in (0, 1))
+
+    def fit(typical: float, skip: int) -> tuple[float, ...]:
+        stop = np.maximum(np.searchsorted(times, times[first] + _OLDEST * typical), first + 2)
+        # After a gap that is longer than a typical life, an old fibril has changed enough to pass for a new one.
+        used = (last >= first + skip) & (times[first] - times[first - 1] < typical)
+        lives = np.array([first, np.minimum(last, stop), died & (last < stop)])
+        return _fit_gamma(times, lives[:, used], weights[used], skip)
+
+    rough = max(fit(np.inf, 0)[0], 2 * np.median(np.diff(times)))
+    (median, shape, error), longer = fit(rough, 0), fit(rough, 1)
+    # What lasts for one frame may be noise, so it is left out if it shortens the median by more than chance would.
+    if longer[0] > median * np.exp(3 * np.sqrt(abs(longer[2] ** 2 - error**2))):
+        median, shape, error = longer
     spread = np.hypot(error, _METHOD_ERROR) * stats.norm.ppf((1 + confidence_level) / 2)
     medians = median * np.exp([0, -spread, spread])
     ages = np.linspace(0, min(median, durations.max()), 30)
     shares = special.gammaincc(shape, special.gammaincinv(shape, 0.5) * ages / medians[:, np.newaxis])
-    if (old := durations > median).any():
-        curve = stats.ecdf(stats.CensoredData.right_censored(durations[old], ~died[old])).sf
+    counts = np.diff(np.cumsum(weights * (durations > median)).round(), prepend=0).astype(int)
+    if counts.any():
+        curve = stats.ecdf(stats.CensoredData.right_censored(durations.repeat(counts), ~died.repeat(counts))).sf
         # The interval is undefined where the share is 0 or 1.
         with ignoring(RuntimeWarning):
             interval = curve.confidence_interval(confidence_level)
         tail = np.array([curve.probabilities, interval.low.probabilities, interval.high.probabilities])
-        ages, shares = (
-            np.r_[ages, curve.quantiles],
-            np.c_[shares, shares[:, -1:] * np.where(np.isnan(tail), tail[0], tail)],
-        )
+        ages = np.r_[ages, curve.quantiles]
+        shares = np.c_[shares, shares[:, -1:] * np.where(np.isnan(tail), tail[0], tail)]
     return Survival(medians, ages, shares)
 
 
-def _fit_gamma(times: Floats, lives: NDArray, skip: int) -> tuple[float, ...]:
+def _fit_gamma(times: Floats, lives: NDArray, weights: Floats, skip: int) -> tuple[float, ...]:
     """
     Return the median and the shape of the likeliest gamma distribution, and the relative error of the median.
 
@@ -59,8 +72,8 @@ def _fit_gamma(times: Floats, lives: NDArray, skip: int) -> tuple[float, ...]:
     is the chance of that, given that it lasted for over ``skip`` frames. This holds for any spacing of the frames.
     """
     first, last, died = lives
-    if not len(first):
-        return 0, 1, 0
+    if not weights.any():
+        return np.diff(times).min() / 2, 1, np.nan
     ends = np.array([times[first + skip], times[last], np.append(times, np.inf)[np.where(died, last + 1, -1)]])
     ages = np.minimum(ends[:, np.newaxis] - [times[first], times[first - 1]], 1e6 * times[-1])
     ages, places = np.unique(ages, return_inverse=True)
@@ -75,8 +88,8 @@ def _fit_gamma(times: Floats, lives: NDArray, skip: int) -> tuple[float, ...]:
 
     bounds = np.log([(np.diff(times).min() / 2, 10 * times[-1]), _SHAPES])
     start = [np.log(np.median(times[last] - times[first - 1])), 0]
-    best = optimize.minimize(lambda logs: -log_likelihoods(logs).mean(), start, bounds=bounds).x
+    best = optimize.minimize(lambda logs: -np.average(log_likelihoods(logs), weights=weights), start, bounds=bounds).x
     scores = optimize.approx_fprime(best, log_likelihoods).reshape(-1, 2)
     # The added terms keep the error finite if the frames say nothing about a parameter.
-    error = np.sqrt(np.linalg.inv(scores.T @ scores + 0.2 * np.eye(2))[0, 0])
+    error = np.sqrt(np.linalg.inv(scores.T * weights @ scores + 0.2 * np.eye(2))[0, 0])
     return float(np.exp(best[0])), float(np.exp(best[1])), float(error)

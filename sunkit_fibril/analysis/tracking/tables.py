@@ -122,13 +122,9 @@ def track_table(
     slope = mean(delay * offset) / np.where(measured > 1, mean(delay**2), np.nan)
     sway = np.sqrt(mean((offset - slope[rows] * delay) ** 2) * measured / np.where(measured > 2, measured - 2, np.nan))
     middles = (sightings["path_west"] + 1j * sightings["path_north"])[:, SLITS // 2].to_value(u.arcsec)
-    unknown = [Life(seconds[a], seconds[b], False, False, 0) for a, b in zip(first, last, strict=True)]
+    unknown = [Life(seconds[a], seconds[b]) for a, b in zip(first, last, strict=True)]
     found = np.reshape([lives.get(row + 1, life) for row, life in enumerate(unknown)], (-1, len(Life._fields)))
-    birth, death, birth_seen, death_seen, successors = found.T
-    first_birth = birth.copy()
-    for row in np.flatnonzero(successors):
-        later = int(successors[row]) - 1
-        first_birth[later] = min(first_birth[later], first_birth[row])
+    birth, death, birth_seen, death_seen, traced_fraction = found.T
     return QTable(
         {
             "track": np.arange(1, len(counts) + 1),
@@ -136,13 +132,13 @@ def track_table(
             "end": frames["time"][last],
             "sightings": counts,
             "span": (seconds[last] - seconds[first]) * u.s,
-            "lifetime": (death - first_birth) * u.s,
+            "lifetime": (death - birth) * u.s,
             "birth": birth * u.s,
             "duration": (death - birth) * u.s,
             "birth_seen": birth_seen > 0,
             "death_seen": death_seen > 0,
             "truncated": birth_seen * death_seen == 0,
-            "continued_as": successors.astype(int),
+            "traced_fraction": traced_fraction,
             "position": grid.as_coordinates(mean(middles)),
             "length": mean(sightings["length"].to_value(u.arcsec)) * u.arcsec,
             "orientation": undoubled(mean(doubled(sightings["orientation"].to_value(u.deg)))) * u.deg,

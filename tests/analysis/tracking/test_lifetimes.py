@@ -60,13 +60,14 @@ def test_too_slow_a_cadence_is_named(tracings):
         assert np.isnan(lifetime_distribution(track_fibrils(tracings[::8])).median)
 
 
-def with_lives(tracks, times, births, lives):
+def with_lives(tracks, times, births, lives, traced=None):
     """Return tracks of the lives that frames at these times would show."""
     shown = np.searchsorted(times, births + lives) > np.searchsorted(times, births)
     births, lives = births[shown], lives[shown]
     catalog, frames = tracks.catalog[np.zeros(len(lives), int)], tracks.frames[np.zeros(len(times), int)]
     catalog["birth"], catalog["duration"] = births * u.s, np.minimum(lives, times[-1] - births) * u.s
     catalog["birth_seen"], catalog["death_seen"] = True, births + lives < times[-1]
+    catalog["traced_fraction"] = 1.0 if traced is None else traced[shown]
     frames["time"] += times * u.s
     return replace(tracks, catalog=catalog, frames=frames, sightings=tracks.sightings[:0])
 
@@ -91,6 +92,16 @@ def test_lives_cut_short_and_lives_between_frames_are_allowed_for(tracks, sampli
     ages, share, low, high = (np.asarray(column) for column in found.survival.itercols())
     assert np.all(np.diff(ages) > 0) & np.all(np.diff(share) <= 0) & np.all(low <= share) & np.all(share <= high)
     assert np.interp(200, ages, share) == pytest.approx(distribution.sf(2 * distribution.median()), abs=0.05)
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_a_tracer_that_misses_most_sightings_does_not_favour_long_lives(tracks, sampling):
+    rng, times = np.random.default_rng(0), SAMPLINGS[sampling]
+    births, lives = rng.uniform(0, times[-1], 10000), 100 * rng.lognormal(0, 0.7, 10000)
+    frames = np.searchsorted(times, births + lives) - np.searchsorted(times, births)
+    found = (sightings := rng.binomial(frames, 0.2)) > 0
+    missing = with_lives(tracks, times, births[found], lives[found], sightings[found] / frames[found])
+    assert u.allclose(lifetime_distribution(missing).median, 100 * u.s, rtol=0.08)
 
 
 def test_false_detections_do_not_shorten_the_median(tracks):

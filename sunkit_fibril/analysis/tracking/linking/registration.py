@@ -69,7 +69,7 @@ def background_shift(view: FrameView, reference: FrameView, resolution: float) -
     field = as_points(reference.mesh)
     west, north = np.linspace(field.min(axis=0), field.max(axis=0), _BACKGROUND_PLACES).T
     places = np.add.outer(west, 1j * north).ravel()
-    places = places[(reference.fibrils_at(places, _WINGS) < 0) & (view.fibrils_at(places, _WINGS) < 0)]
+    places = places[reference.is_clear(places, _WINGS) & view.is_clear(places, _WINGS)]
 
     def read(image: FrameView, pixels: Positions) -> Floats:
         """Return the mean round each pixel, and its slopes towards west and north in a resolution element."""

@@ -3,10 +3,9 @@
 import astropy.units as u
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.spatial import KDTree
 
-from sunkit_fibril._utils.curves import Curves, Indices, starts_of
+from sunkit_fibril._utils.curves import Curves, starts_of
 from sunkit_fibril._world.grid import Floats, Positions, SkyGrid
 from sunkit_fibril._world.maps import values_of
 from sunkit_fibril.analysis._points import group_means, pixels_of, steps_along
@@ -134,21 +133,12 @@ class FrameView:
         alike, inside = product > _MIN_CORRELATION * np.sqrt(power * template_power), fibrils.mean(valid * 1)
         return np.max(depth * alike, axis=1, initial=0) / np.where(inside > 0.5, inside * fibrils.sizes, np.nan)
 
-    def fibrils_at(self, positions: Positions, widths: float) -> Indices:
-        """Return the nearest fibril whose centre line is within so many of its ``widths`` of each position, or -1."""
+    def is_clear(self, positions: Positions, widths: float) -> NDArray[np.bool_]:
+        """Tell which positions are over so many of its ``widths`` from the centre line of every fibril."""
         distances, nearest = KDTree(self.curves.xy, balanced_tree=False).query(as_points(positions), 4)
-        owners = np.append(self.curves.owners, -1)[nearest]
-        inside = distances < widths * np.append(self.curves.properties["width"], 0)[owners]
-        return np.where(inside.any(axis=1), owners[np.arange(len(owners)), inside.argmax(axis=1)], -1)
-
-    def tracks_under(self, fibrils: Curves) -> Indices:
-        """Return the ``track`` here that most of each of ``fibrils`` from another frame lies on, or 0."""
-        rows = self.fibrils_at(fibrils.points, 0.5)
-        votes = sparse.coo_array(
-            (rows >= 0, (fibrils.owners, rows + 1)), (len(fibrils), len(self.curves) + 1), dtype=int
+        return np.all(
+            distances >= widths * np.append(self.curves.properties["width"][self.curves.owners], 0)[nearest], 1
         )
-        tracks = np.append(0, self.curves.properties["track"])[votes.tocsr().argmax(axis=1).ravel()]
-        return tracks * (fibrils.mean((rows >= 0) * 1) > 0.5)
 
 
 def _scaled(values: NDArray[np.floating], lag: int) -> NDArray[np.float32]:
