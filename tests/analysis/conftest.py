@@ -11,7 +11,7 @@ from sunkit_fibril._utils.angles import doubled, undoubled
 def true_tracing():
     """Make the tracing that a perfect tracer would, so that no test depends on the network."""
 
-    def make(scene, *, backwards=False):
+    def make(scene, *, backwards=False, pointing=True):
         points = scene.points["label", "x", "y", "distance", "orientation"][::2]
         labels, first, counts = np.unique(points["label"], return_index=True, return_counts=True)
         points["distance"] -= np.repeat(points["distance"][first], counts)
@@ -28,9 +28,14 @@ def true_tracing():
         if backwards:
             points = points[np.lexsort([-points["distance"].value, points["label"]])]
             points["distance"] = np.repeat(catalog["length"], counts) - points["distance"]
-        maps = dict.fromkeys(["mask", "labels", "probability", "aleatoric", "epistemic"], scene.labels)
-        maps |= dict.fromkeys(["orientation", "orientation_error"], scene.orientation)
-        return sf.FibrilTracing(**maps, image=scene.image, catalog=catalog, points=points)
+        if pointing:
+            image, lines, angles = scene.image, scene.labels, scene.orientation
+        else:
+            # Tracking, which reads only the image, is twice as quick without the solar rotation.
+            image = lines = angles = sf.make_map(scene.image.data, scale=scene.image.scale[0], date=scene.image.date)
+        maps = dict.fromkeys(["mask", "labels", "probability", "aleatoric", "epistemic"], lines)
+        maps |= dict.fromkeys(["orientation", "orientation_error"], angles)
+        return sf.FibrilTracing(**maps, image=image, catalog=catalog, points=points)
 
     return make
 

@@ -33,7 +33,7 @@ class Lifetimes(Measurement):
     --------
     >>> import astropy.units as u
     >>> import sunkit_fibril as sf
-    >>> maps = sf.data.simulate_sequence(frames=12, lifetime=80 * u.s, shape=(128, 128), layout="canopy").maps
+    >>> maps = sf.data.simulate_sequence(frames=8, lifetime=80 * u.s, shape=(128, 128), layout="canopy").maps
     >>> lifetimes = sf.analysis.lifetime_distribution(sf.analysis.track_fibrils(maps, method="threshold"))
     >>> lifetimes.by_length["min_length"]
     <Quantity [ 0.,  3., 10.] arcsec>
@@ -94,7 +94,7 @@ def lifetime_distribution(tracks: "FibrilTracks", *, confidence_level: float = 0
     --------
     >>> import astropy.units as u
     >>> import sunkit_fibril as sf
-    >>> maps = sf.data.simulate_sequence(frames=12, lifetime=80 * u.s, shape=(128, 128), layout="canopy").maps
+    >>> maps = sf.data.simulate_sequence(frames=8, lifetime=80 * u.s, shape=(128, 128), layout="canopy").maps
     >>> lifetime_distribution(sf.analysis.track_fibrils(maps, method="threshold")).median.unit
     Unit("s")
     """

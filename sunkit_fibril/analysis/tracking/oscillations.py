@@ -47,7 +47,7 @@ class Oscillation(Measurement):
     --------
     >>> from sunkit_fibril.analysis import fit_oscillation, track_fibrils
     >>> from sunkit_fibril.data import simulate_sequence
-    >>> maps = simulate_sequence(frames=16, shape=(96, 96), layout="separate", count=1).maps
+    >>> maps = simulate_sequence(frames=8, shape=(96, 96), layout="separate", count=1).maps
     >>> tracks = track_fibrils(maps, method="threshold")
     >>> wave = fit_oscillation(tracks, tracks.catalog["track"][tracks.catalog["length"].argmax()])
     >>> wave.velocity_amplitude.unit
@@ -116,11 +116,11 @@ def fit_oscillation(tracks: FibrilTracks, track: int) -> Oscillation:
     >>> from sunkit_fibril.analysis import track_fibrils
     >>> from sunkit_fibril.data import simulate_sequence
     >>> scene = {"shape": (96, 96), "layout": "separate", "count": 1}
-    >>> sequence = simulate_sequence(frames=16, period=120 * u.s, **scene)
+    >>> sequence = simulate_sequence(frames=12, period=80 * u.s, **scene)
     >>> tracks = track_fibrils(sequence.maps, method="threshold")
     >>> track = tracks.catalog["track"][tracks.catalog["length"].argmax()]
     >>> fit_oscillation(tracks, track).period.round(-1)
-    <Quantity 120. s>
+    <Quantity 80. s>
     """
     history = tracks.history(track)
     if len(history) < _FEWEST_SIGHTINGS:

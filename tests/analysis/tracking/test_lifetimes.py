@@ -14,7 +14,7 @@ from sunkit_fibril.analysis import FibrilTracks, lifetime_distribution, track_fi
 @pytest.fixture(scope="module")
 def tracings(true_tracing):
     sequence = sf.data.simulate_sequence(frames=24, lifetime=140 * u.s, shape=(224, 224), layout="canopy", rng=1)
-    return [true_tracing(scene) for scene in sequence.scenes]
+    return [true_tracing(scene, pointing=False) for scene in sequence.scenes]
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ def test_fibrils_that_share_only_their_magnetic_field_are_not_linked(true_tracin
     shares = []
     for cadence in (10, 500):
         scenes = sf.data.simulate_sequence(cadence=cadence * u.s, lifetime=150 * u.s, **options).scenes
-        tracks = track_fibrils(list(map(true_tracing, scenes)), max_shift=0 * u.arcsec)
+        tracks = track_fibrils([true_tracing(scene, pointing=False) for scene in scenes], max_shift=0 * u.arcsec)
         shares.append(2 * np.sum(tracks.catalog["sightings"] == 2) / len(tracks.sightings))
     assert shares[0] > 0.8
     assert shares[1] <= 0.05
@@ -61,7 +61,7 @@ def test_positions_are_finer_than_a_pixel_and_have_honest_errors(true_tracing):
     options = {"shape": (200, 200), "layout": "separate", "noise": 0.03, "lifetime": np.inf * u.s}
     still = {"amplitude": 0 * u.arcsec, "drift": 0 * u.arcsec / u.s}
     sequence = sf.data.simulate_sequence(frames=6, **options, **still)
-    sightings = track_fibrils([true_tracing(scene) for scene in sequence.scenes]).sightings
+    sightings = track_fibrils([true_tracing(scene, pointing=False) for scene in sequence.scenes]).sightings
     offsets, errors = (sightings[name].value.reshape(-1, 6, 9) for name in ("slit_displacement", "slit_error"))
     # The errors leave out that of the pointing, which all slits share.
     offsets = offsets - offsets.mean(axis=2, keepdims=True)

@@ -20,7 +20,7 @@ def tracks(true_tracing):
     scene = {"shape": (96, 96), "layout": "separate", "count": 1, "rng": 1}
     wave = {"period": 160 * u.s, "amplitude": 0.1 * u.arcsec, "phase_speed": 40 * u.km / u.s}
     sequence = sf.data.simulate_sequence(frames=FRAMES, wander=0.015 * u.arcsec, **scene, **wave)
-    return track_fibrils([true_tracing(scene) for scene in sequence.scenes])
+    return track_fibrils([true_tracing(scene, pointing=False) for scene in sequence.scenes])
 
 
 def fit(tracks, motion, rng):

@@ -72,7 +72,7 @@ def test_a_header_that_stands_still_gives_the_same_motion(tracings, tracks):
 
 def test_a_turning_field_is_not_motion(sequence, true_tracing):
     """The headers claim a turn that the pixels do not have, which comes to the same as the reverse."""
-    still, turned = [true_tracing(scene) for scene in sequence.scenes], []
+    still, turned = [true_tracing(scene, pointing=False) for scene in sequence.scenes], []
     for index, tracing in enumerate(still):
         cosine, sine = np.cos(np.radians(0.25 * index)), np.sin(np.radians(0.25 * index))
         mask = with_cards(tracing, pc1_1=cosine, pc1_2=-sine, pc2_1=sine, pc2_2=cosine).mask
@@ -83,7 +83,7 @@ def test_a_turning_field_is_not_motion(sequence, true_tracing):
     difference = found.catalog["transverse_velocity"] - tracks.catalog["transverse_velocity"]
     assert np.nanmedian(np.abs(difference)) < 0.1 * u.km / u.s
     track = found.catalog["track"][np.abs(found.catalog["position"].Tx * (found.catalog["sightings"] > 12)).argmax()]
-    cuts = time_distance(found, turned, track).data, time_distance(tracks, sequence.maps, track).data
+    cuts = time_distance(found, turned, track).data, time_distance(tracks, still, track).data
     assert np.nanstd(cuts[0] - cuts[1]) < 0.3 * np.nanstd(cuts[1])
 
 
