@@ -1,6 +1,6 @@
 """Links, lifetimes, waves and tips in time series, beside their controls."""
 
-from functools import cache
+from functools import cache, partial
 
 import astropy.units as u
 import numpy as np
@@ -142,23 +142,38 @@ def simulated_lifetimes() -> Table:
 
 
 def lifetimes() -> Table:
+    spoilers = {
+        "Every fifth blurred": partial(ndimage.gaussian_filter, sigma=3),
+        "Every fifth smeared": partial(ndimage.uniform_filter1d, size=9),
+    }
+    frames = np.arange(60)
+    samplings = {
+        "Every second": frames % 2 == 0,
+        "Every third": frames % 3 == 0,
+        "3 kept, 3 dropped": frames % 6 < 3,
+        "3 dropped, 3 kept": frames % 6 >= 3,
+        "5 kept, 5 dropped": frames % 10 < 5,
+        "5 dropped, 5 kept": frames % 10 >= 5,
+        "A third dropped at random": np.random.default_rng(0).permutation(frames) >= 20,
+    }
     columns = []
     for name in REAL:
-        tracings, times = observed(name)
-        frames, blurred = np.arange(len(tracings)), list(tracings)
-        blurred[2::5] = [traced_like(each, ndimage.gaussian_filter(each.image.data, 3)) for each in tracings[2::5]]
-        found = [observed_tracks(name), analysis.track_fibrils(blurred, times=times)]
-        for kept in (frames[::2], frames[frames % 6 < 3], frames[frames % 10 < 5]):
+        (tracings, times), found = observed(name), [observed_tracks(name)]
+        for spoil in spoilers.values():
+            spoiled = list(tracings)
+            spoiled[2::5] = [traced_like(each, spoil(each.image.data)) for each in tracings[2::5]]
+            found.append(analysis.track_fibrils(spoiled, times=times))
+        for kept in (np.flatnonzero(sampling[: len(tracings)]) for sampling in samplings.values()):
             found.append(analysis.track_fibrils([tracings[index] for index in kept], times=times[kept]))
-        shuffled = [tracings[index] for index in np.random.default_rng(0).permutation(frames)]
+        shuffled = [tracings[index] for index in np.random.default_rng(0).permutation(len(tracings))]
         columns.append(list(map(median_of, [*found, analysis.track_fibrils(shuffled, times=times)])))
-    cases = ["All", "Every fifth blurred", "Every second", "3 kept, 3 dropped", "5 kept, 5 dropped", "Shuffled"]
     return Table(
         "Median lifetimes of real fibrils, in seconds",
         ["Frames", *REAL],
-        list(zip(cases, *columns, strict=True)),
-        "The blur is a Gaussian with a sigma of 3 pixels. Where there is no median, a warning says that the cadence "
-        "is too slow. That is the right answer for shuffled frames.",
+        list(zip(["All", *spoilers, *samplings, "Shuffled"], *columns, strict=True)),
+        "The blur is a Gaussian with a sigma of 3 pixels, and the smear is 9 pixels long. Where there is no median, a "
+        "warning says that the cadence is too slow. That is the right answer for shuffled frames. The method was "
+        "developed on these two series.",
     )
 
 

@@ -71,7 +71,8 @@ def lifetime_distribution(tracks: "FibrilTracks", *, confidence_level: float = 0
 
     A lifetime is the time for which a fibril has more than half of its full contrast. Only fibrils whose
     birth was seen are used. One that outlasts the series or leaves the field counts as having lived at least that
-    long. Compare series by class of length, on which lifetimes can depend. See :ref:`tracking-methods` for the details.
+    long. Each track is weighted by its ``traced_fraction``. Compare series by class of length, on which lifetimes can
+    depend. See :ref:`tracking-methods` for the details.
 
     Parameters
     ----------

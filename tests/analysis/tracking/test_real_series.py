@@ -41,8 +41,9 @@ def test_neighbours_are_linked_and_distant_frames_are_not(series, tracks):
     assert np.isfinite(apart.sightings["link_probability"]).mean() < 0.02
 
 
-def test_lifetimes_with_frames_missing_in_blocks(series, tracks):
-    kept = FRAMES[FRAMES % 6 < 3]
+@pytest.mark.parametrize("block", [1, 3, 5])
+def test_lifetimes_with_frames_missing_in_blocks(series, tracks, block):
+    kept = FRAMES[FRAMES // block % 2 == 0]
     gapped = analysis.track_fibrils([series[0][index] for index in kept], times=series[1][kept])
     assert u.allclose(median(gapped), median(tracks), rtol=0.15)
 

@@ -72,12 +72,10 @@ def _shared_motion(places: Positions, normals: Positions, offsets: Floats, owner
     nearest = valid[nearest]
     closeness = np.exp(-0.5 * distances**2) * (owners[nearest] != owners[:, np.newaxis])
     # The neighbours' normals, along and across this place's own.
-    turned, seen = normals[nearest] * normals[:, np.newaxis].conj(), offsets[nearest, np.newaxis]
-    design, weights = np.stack([turned.real, turned.imag], axis=-1), closeness[..., np.newaxis]
-    for _ in range(3):
-        weighted = np.swapaxes(weights * design, 1, 2)
-        # The damping draws the shift towards zero where there are few neighbours.
-        shift = np.linalg.solve(weighted @ design + 0.6 * np.eye(2), weighted @ seen)
-        misfit = seen - design @ shift
-        weights = closeness[..., np.newaxis] / (1 + (misfit / (3.5 * np.median(np.abs(misfit)) + 1e-30)) ** 2) ** 2
-    return shift[:, 0, 0]
+    turned = normals[nearest] * normals[:, np.newaxis].conj()
+    design = np.stack([turned.real, turned.imag], axis=1)
+    weighted = design * closeness[:, np.newaxis]
+    # The damping draws the shift towards zero where there are few neighbours.
+    return np.linalg.solve(weighted @ design.swapaxes(1, 2) + 0.6 * np.eye(2), weighted @ offsets[nearest, np.newaxis])[
+        :, 0, 0
+    ]
