@@ -34,9 +34,9 @@ from .quality.choose import sharpest_disk as sharpest_disk
 from .quality.result import DiskQuality as DiskQuality
 from .spectra.lines.cloud.fit import CloudFit as CloudFit
 from .spectra.lines.cloud.fit import fit_cloud as fit_cloud
+from .spectra.lines.fit import LineFit as LineFit
+from .spectra.lines.fit import ReversalFit as ReversalFit
 from .spectra.lines.fit import fit_line as fit_line
-from .spectra.lines.fit_result import LineFit as LineFit
-from .spectra.lines.fit_result import ReversalFit as ReversalFit
 from .spectra.lines.measures.measure import LineMeasures as LineMeasures
 from .spectra.lines.measures.measure import measure_line as measure_line
 from .spectra.lines.status import FitStatus as FitStatus

@@ -29,7 +29,7 @@ from sunkit_fibril.spectra.lines.maps import check_line_result
 
 if TYPE_CHECKING:
     from sunkit_fibril.spectra.lines.cloud.fit import CloudFit
-    from sunkit_fibril.spectra.lines.fit_result import LineFit
+    from sunkit_fibril.spectra.lines.fit import LineFit
     from sunkit_fibril.spectra.lines.measures.measure import LineMeasures
     from sunkit_fibril.spectra.som.segmentation import SpectralSegmentation
 

@@ -146,7 +146,7 @@ def check_common_scale(spectra: Spectra, highs: np.ndarray, normalised: bool) ->
         lows = spectra.map_blocks(lambda part, rows: np.fmin.reduce(part.read(rows), axis=1), "Checking the scale")
         if np.nanmax(np.abs(np.fmin.reduce(lows))) < 0.15 * highs[0]:
             cause = f"Every plane of the cube runs from about 0 to {highs[0]:g}, so each was scaled on its own"
-    if cause is None and len(highs) >= 3 and np.isin(highs, np.arange(64, 256)).all() and _lacks_h_alpha(spectra):
+    if cause is None and len(highs) >= 3 and np.isin(highs, np.arange(256)).all() and _lacks_h_alpha(spectra):
         cause = "The cube has 8-bit values and hardly shows H-alpha, so each plane seems to be scaled on its own"
     if cause is None:
         return
@@ -162,11 +162,12 @@ def check_common_scale(spectra: Spectra, highs: np.ndarray, normalised: bool) ->
 
 
 def _lacks_h_alpha(spectra: Spectra) -> bool:
-    """Tell whether a scan across H-alpha has under a third of the line's logarithmic depth, in either sense."""
+    """Tell whether a scan across H-alpha has unequal planes, but under a third of the line's logarithmic depth."""
     centre = spectra.rest_wavelength or window_middle(spectra.wavelengths)
     expected, observed = np.log([quiet_h_alpha(spectra.wavelengths - centre), mean_spectrum(spectra, None).clip(1)])
     depths = [each[[0, -1]].mean() - each[expected.argmin()] for each in (expected, observed)]
-    return is_h_alpha(centre) and bool(depths[0] > 0.5 and abs(depths[1]) < depths[0] / 3)
+    # The planes of a dark frame, or of noise alone, are equally bright.
+    return is_h_alpha(centre) and bool(depths[0] > max(0.5, 3 * abs(depths[1])) and np.ptp(observed) > 0.05)
 
 
 def is_h_alpha(centre: float) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from sunkit_fibril.spectra.lines.cloud.fit import CloudFit
-    from sunkit_fibril.spectra.lines.fit_result import LineFit
+    from sunkit_fibril.spectra.lines.fit import LineFit
     from sunkit_fibril.spectra.lines.measures.measure import LineMeasures
 
 

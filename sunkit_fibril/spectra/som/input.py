@@ -19,7 +19,7 @@ from sunkit_fibril._world.grid import SkyGrid
 from sunkit_fibril._world.image import unpack_map
 from sunkit_fibril._world.maps import quantity_of
 from sunkit_fibril._world.planes import as_map
-from sunkit_fibril.spectra.lines.fit_result import LineFit
+from sunkit_fibril.spectra.lines.fit import LineFit
 from sunkit_fibril.spectra.lines.measures.measure import LineMeasures
 from sunkit_fibril.spectra.lines.setup import LineSetup
 from sunkit_fibril.spectra.lines.window import SHORT_SCAN

@@ -74,11 +74,16 @@ def test_planes_scaled_like_pictures_are_refused():
     assert np.mean(measures.dopplergram.data * SHIFTS > 0) > 0.9
 
 
-def test_a_cut_out_of_such_pictures_is_refused_but_not_8_bits_on_one_scale(real_data):
+def test_a_cut_out_of_such_pictures_is_refused(real_data):
     files = sorted((real_data / "gst" / "test" / "image").iterdir())
     pictures = [sf.read_map(files[index], scale=0.1 * u.arcsec).data[200:300, 200:300] for index in (1, 0, 2, 3, 4)]
     with pytest.raises(ValueError, match="8-bit"):
         sf.measure_line(cube_of(np.array(pictures), np.array([-0.6, -0.4, 0, 0.4, 0.6])), align=False)
+
+
+def test_low_counts_are_not_taken_for_pictures():
+    noise = np.random.default_rng(0).poisson(100, (5, 20, 20))
+    assert np.mean(sf.measure_line(cube_of(noise, X[12:29:4])).status.data == 0) < 0.02
     assert not sf.measure_line(cube_of(np.round(400 * CLEAN[12:29:4]).clip(max=255), X[12:29:4])).status.data.any()
 
 
