@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter
 
 from sunkit_fibril._utils.errors import SeparatePlanesError
 from sunkit_fibril._utils.warnings import warn
@@ -15,6 +16,7 @@ from sunkit_fibril.spectra.lines.setup import LineSetup
 _BAND_WIDTH, _BANDS_A_WING = 1 / 3, 4
 # This many bands from the core, fibrils are sparse, so the two wings share an image. From the next on, all share one.
 _SPARSE = 2
+_LOCAL_PIXELS = 65
 # In a scan of no more wavelengths than this, the observer has already chosen the bands.
 _FEW_PLANES = 9
 
@@ -27,16 +29,23 @@ class Bands(NamedTuple):
     images: NDArray[np.float32]
     #: Whether the planes are on one intensity scale, or have been put on one, so that they make spectra.
     have_spectra: bool
-    #: Which of the `images` are traced as one `composite`.
+    #: Which of the `images` are traced as one `layer`.
     layers: list[NDArray[np.intp]]
 
-    def composite(self, bright: bool, chosen: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.float32]:
-        """Return an image of the fibrils of some bands: the darkest or brightest in each pixel, over its median."""
+    def composite(self, bright: bool) -> NDArray[np.float32]:
+        """Return one image that shows all fibrils: the darkest or brightest band in each pixel, over its median."""
         result = np.full(self.images.shape[1:], np.nan, np.float32)
-        for image in self.images[chosen]:
+        for image in self.images:
             level = np.median(np.abs(sample_of(image, np.isfinite(image)))) or 1.0
             (np.fmax if bright else np.fmin)(result, image / level, out=result)
         return result
+
+    def layer(self, chosen: NDArray[np.intp], bright: bool) -> NDArray[np.float32]:
+        """Return the darkest or brightest of some bands in each pixel, once they have the same local mean."""
+        images = self.images[chosen]
+        # Otherwise a large flow, or the Sun's rotation, would darken one wing and hide the fibrils of the other.
+        images -= uniform_filter(np.nan_to_num(images - images.mean(axis=0)), _LOCAL_PIXELS, axes=(1, 2))
+        return (np.fmax if bright else np.fmin).reduce(images)
 
 
 def bin_planes(setup: LineSetup, *, whole_window: bool) -> Bands:

@@ -100,9 +100,7 @@ def trace_scan(
         "min_width": _natural_width(setup, bands, options) if min_width is None else min_width,
     }
     to_map = partial(_to_map, setup)
-    tracing, traced = _trace_layers(
-        bands, lambda layer: trace_fibrils(to_map(bands.composite(bright, layer)), **options)
-    )
+    tracing, traced = _trace_layers(bands, lambda layer: trace_fibrils(to_map(bands.layer(layer, bright)), **options))
     curves = merge(traced, step := working_pixel(tracing))
     curves, columns = _measure_spectra(spectral, curves, step)
 

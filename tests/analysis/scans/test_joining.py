@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sunkit_fibril._utils.curves import Curves
+from sunkit_fibril.analysis.scans.bands import Bands
 from sunkit_fibril.analysis.scans.merging import join_by_spectrum, merge
 
 STEP = 0.1
@@ -39,6 +40,14 @@ def test_parts_of_a_bend_are_joined_in_any_order(order, ways):
 def test_different_fibrils_stay_apart(second, spectrum):
     pieces = [piece_of(np.arange(0, 3, STEP) + 0j), piece_of(second)]
     assert len(join_by_spectrum(Curves.concatenate(pieces), np.transpose([BLUE, spectrum]), STEP)) == 2
+
+
+def test_a_wing_that_a_large_flow_darkens_does_not_hide_the_fibrils_of_the_other():
+    images = (1 + np.multiply.outer([-0.2, 0.2], np.tile(np.linspace(-1, 1, 300), (80, 1)))).astype(np.float32)
+    images[0, 20] -= 0.1
+    images[1, 60] -= 0.1
+    layer = Bands(np.array([-1.0, 1]), images, True, []).layer(np.arange(2), bright=False)
+    np.testing.assert_allclose((layer[40] - layer[[20, 60]])[:, 32:-32], 0.1, atol=0.01)
 
 
 def test_overlapping_sightings_make_one_fibril_and_a_crossing_another():
