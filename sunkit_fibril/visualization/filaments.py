@@ -54,7 +54,8 @@ def plot_filament_tracks(tracks: "FilamentTracks", figure: Figure | None, axes: 
         order = np.argsort(days[frames])
         frames, areas = frames[order], np.bincount(pieces, history["area"].value)[order]
         (line,) = axes.plot(days[frames], areas, ".-", linewidth=1)
-        axes.annotate(str(track), (days[frames[-1]], areas[-1]), (3, 3), textcoords="offset points", fontsize="small")
+        place = (days[frames[areas.argmax()]], areas.max())
+        axes.annotate(str(track), place, (3, 3), textcoords="offset points", fontsize="small", color=line.get_color())
         for event in events:
             times = [(event[name] - start).jd for name in ("after", "before")]
             new = event["kind"] == "appearance"

@@ -79,6 +79,18 @@ def test_the_pieces_of_a_split_filament_keep_its_track():
     assert (len(tracks), len(tracks.events)) == (2, 0)
 
 
+@pytest.mark.parametrize(("turn", "count"), [(20, 1), (70, 2)])
+def test_filaments_that_merely_cross_are_not_linked(turn, count):
+    def with_bar(hours, angle):
+        disk = sf.data.simulate_filaments(size=700, count=0, sunspots=0, elapsed=hours * u.h).image
+        part = disk.submap([310, 310] * u.pix, top_right=[389, 389] * u.pix)
+        places = (np.arange(80) - 40 + 1j * (np.arange(80)[:, None] - 40)) / np.exp(1j * np.radians(angle))
+        bar = np.exp(-((places.real / 14) ** 8) - (places.imag / 1.7) ** 2)
+        return sf.find_filaments(sunpy.map.Map(part.data * (1 - 0.35 * bar), part.meta))
+
+    assert len(track_filaments([with_bar(0, 0), with_bar(0.1, turn)])) == count
+
+
 def test_frames_without_filaments_and_bad_input():
     tracks = track_filaments([frame(0)[:0], frame(1)[:0]])
     assert len(tracks) == len(tracks.events) == 0

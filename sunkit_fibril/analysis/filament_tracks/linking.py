@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from sunkit_fibril._utils.angles import axial_difference
 from sunkit_fibril._utils.arrays import bin_image, sample_at
 from sunkit_fibril._world.grid import Positions, SkyGrid
 from sunkit_fibril._world.rotation import SYNODIC_RATE, change_of_view
@@ -23,8 +24,9 @@ from sunkit_fibril.filaments.segment import OUTLINE
 
 # In arcsec: the spacing of a filament's points, and the smoothing of the image in which it is looked for.
 _SPACING, _SMOOTHING = 4.0, 4.0
-# Two sightings are linked if this share of one lies on the other, or if the smaller share of each does.
-_CONTAINED, _SHARED = 0.6, 0.3
+# Two sightings are linked if this share of one lies on the other. The smaller share of each is enough if their tilts
+# differ by less than so many degrees, since filaments that merely cross overlap as much.
+_CONTAINED, _SHARED, _ALIGNED = 0.75, 0.3, 45
 # A filament is seen faintly if this share of it lies on marks that were too doubtful to be listed. After more degrees
 # of rotation than these, the tolerance would take in such marks by chance.
 _FAINT, _SOON = 0.4, 20
@@ -98,7 +100,7 @@ def follow(frames: Sequence[FilamentFrame], start: int, others: Sequence[int]) -
         for row, places in zip(pending.copy(), parts, strict=True):
             if not _faces(frame.catalog[row], (other.time - frame.time).sec * u.s, other.grid):
                 continue
-            partners = _partners(places, other, tolerance)
+            partners = _partners(places, frame.catalog["tilt"].value[row], other, tolerance)
             darkness = float(np.nanmean(frame.darkness_at(frame.points[row])))
             if partners or _is_absent(places, darkness, other, tolerance):
                 pending.remove(row)
@@ -113,12 +115,13 @@ def _faces(filament: Row, later: u.Quantity, grid: SkyGrid) -> bool:
     return bool(angular_separation(longitude, filament["latitude"], observer.lon, observer.lat) < 85 * u.deg)
 
 
-def _partners(places: Positions, other: FilamentFrame, tolerance: float) -> list[int]:
+def _partners(places: Positions, tilt: float, other: FilamentFrame, tolerance: float) -> list[int]:
     found, reach = [], tolerance + np.abs(places - places.mean()).max()
+    aligned = np.abs(axial_difference(other.catalog["tilt"].value, tilt)) < _ALIGNED
     for row, points in enumerate(other.points):
         if np.abs(points - places.mean()).min() < reach:
             shares = _share_near(places, points, tolerance), _share_near(points, places, tolerance)
-            if max(shares) > _CONTAINED or min(shares) > _SHARED:
+            if max(shares) > _CONTAINED or (aligned[row] and min(shares) > _SHARED):
                 found.append(row)
     return found
 
