@@ -113,7 +113,9 @@ def estimate_lifetimes(tracks: "FibrilTracks", confidence_level: float = 0.95) -
     """Do the work of `lifetime_distribution`, without its warning."""
     catalog, frames = tracks.catalog, tracks.frames
     sharp, seconds = np.asarray(frames["sharp"]), (frames["time"] - frames["time"][0]).sec
-    cadence, durations = float(np.median(np.diff(seconds))), catalog["duration"].to_value(u.s)
+    steps, durations = np.diff(seconds), catalog["duration"].to_value(u.s)
+    # Frames that are missing one by one slow the cadence. Gaps between blocks of frames do not.
+    cadence = steps[steps < 2.5 * np.median(steps)].mean()
     born, died = np.asarray(catalog["birth_seen"]) & np.isfinite(durations), np.asarray(catalog["death_seen"])
     numbers, index = (np.asarray(tracks.sightings[name]) for name in ("track", "frame"))
     numbers, places = numbers[sharp[index]], np.cumsum(sharp)[index[sharp[index]]] - 1

@@ -13,6 +13,8 @@ from sunkit_fibril._world.grid import Floats
 
 # The fit uses ages up to this many medians, so that a few very long lives do not raise it.
 _OLDEST = 4
+# After a gap of this many medians, an old fibril has changed enough to pass for a new one.
+_LONGEST_GAP = 1.25
 # A gamma distribution with a shape under 1 would have the young, whom no frame shows, die faster than the others.
 _SHAPES = (1, 200)
 # The standard error of the method itself, as a share of the median. It comes from simulated series.
@@ -29,6 +31,7 @@ class Survival(NamedTuple):
 
 def fit_survival(times: Floats, catalog: QTable, confidence_level: float) -> Survival:
     """Fit tracks whose birth the frames at ``times`` show. Past the median, the curve is the Kaplan-Meier estimate."""
+    catalog = catalog[np.argsort(catalog["duration"], kind="stable")]
     births, durations = (catalog[name].to_value(u.s) for name in ("birth", "duration"))
     # The tracer has more chances to find a long life, and may make several tracks of it. The weights undo both.
     died, weights = np.asarray(catalog["death_seen"]), np.asarray(catalog["traced_fraction"])
@@ -38,8 +41,7 @@ def fit_survival(times: Floats, catalog: QTable, confidence_level: float) -> Sur
 
     def fit(typical: float, skip: int) -> tuple[float, ...]:
         stop = np.maximum(np.searchsorted(times, times[first] + _OLDEST * typical), first + 2)
-        # After a gap that is longer than a typical life, an old fibril has changed enough to pass for a new one.
-        used = (last >= first + skip) & (times[first] - times[first - 1] < typical)
+        used = (last >= first + skip) & (times[first] - times[first - 1] < _LONGEST_GAP * typical)
         lives = np.array([first, np.minimum(last, stop), died & (last < stop)])
         return _fit_gamma(times, lives[:, used], weights[used], skip)
 
@@ -52,6 +54,7 @@ def fit_survival(times: Floats, catalog: QTable, confidence_level: float) -> Sur
     medians = median * np.exp([0, -spread, spread])
     ages = np.linspace(0, min(median, durations.max()), 30)
     shares = special.gammaincc(shape, special.gammaincinv(shape, 0.5) * ages / medians[:, np.newaxis])
+    # The Kaplan-Meier estimate takes no weights, so a life counts where their running sum reaches a new whole number.
     counts = np.diff(np.cumsum(weights * (durations > median)).round(), prepend=0).astype(int)
     if counts.any():
         curve = stats.ecdf(stats.CensoredData.right_censored(durations.repeat(counts), ~died.repeat(counts))).sf

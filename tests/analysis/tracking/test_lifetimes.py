@@ -111,6 +111,12 @@ def test_false_detections_do_not_shorten_the_median(tracks):
     assert u.allclose(found.median, 80 * u.s, rtol=0.06)
 
 
+def test_frames_that_are_missing_one_by_one_slow_the_cadence(tracks):
+    rng, times = np.random.default_rng(0), 20.0 * FRAMES[np.isin(FRAMES % 7, [0, 1, 2, 3, 5])]
+    with pytest.warns(sf.SunkitFibrilWarning, match="cadence of 27 s is too slow"):
+        lifetime_distribution(with_lives(tracks, times, rng.uniform(0, 1180, 500), rng.lognormal(np.log(60), 0.5, 500)))
+
+
 def test_too_short_a_series_and_too_few_fibrils_are_named(tracks):
     lives = np.where(np.arange(30) < 5, 50, 1000)
     with pytest.warns(sf.SunkitFibrilWarning, match="series is too short"):
