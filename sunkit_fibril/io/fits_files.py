@@ -38,8 +38,8 @@ def holds_one_image(path: Path) -> bool:
     with path.open("rb") as file:
         # The last four bytes of a gzip file give its expanded length.
         gzipped, length = file.read(2) == b"\x1f\x8b", file.seek(-4, os.SEEK_END)
-        length = int.from_bytes(file.read(), "little") if gzipped else np.inf if is_zipped(path) else length
-    return bool(length < 2 * math.prod(map(int, start.groups())) / 8)
+        length = int.from_bytes(file.read(), "little") if gzipped else length
+    return (gzipped or not is_zipped(path)) and bool(length < 2 * math.prod(map(int, start.groups())) / 8)
 
 
 def check_whole(path: Path, hdu: Any) -> None:

@@ -12,6 +12,7 @@ from scipy import ndimage
 import sunkit_fibril as sf
 from sunkit_fibril._utils.angles import axial_difference
 from sunkit_fibril._world.cube.plane_shifts import without_plane_shifts
+from sunkit_fibril._world.disk.limb import find_limb
 from sunkit_fibril._world.grid import SkyGrid
 
 PIXEL = u.arcsec / u.pix
@@ -207,11 +208,14 @@ def test_real_scans_are_shifted_only_if_they_need_it(real_data):
 
 
 def test_real_cut_outs_agree_in_scale_within_their_errors(real_data):
-    from benchmarks.alignment import magnetogram_near, read_disk
-
     with pytest.warns(sf.SunkitFibrilWarning, match="limb"):
-        disk = read_disk(path := real_data / "bbso_2015/bbso_halph_fl_20150804_183249.jpg")
-    reference, found = magnetogram_near(path), []
+        disk = sf.read_map(real_data / "bbso_2015/bbso_halph_fl_20150804_183249.jpg", date="2015-08-04 18:32:49")
+    grey = sf.read_map(real_data / "bbso_2015/gong_magxx_fd_20150804_182203.jpg", scale=1 * PIXEL).data.astype(float)
+    limb, found = find_limb(grey), []
+    scale = 945.8 / limb.radius
+    middle = scale * (complex(*grey.shape[::-1]) / 2 - 0.5 - 0.5j - limb.centre)
+    center = SkyCoord(middle.real, middle.imag, unit="arcsec", frame="helioprojective")
+    reference = sf.make_map((grey - 128) * u.G, scale=scale * PIXEL, center=center, date="2015-08-04 18:22:03")
     for corner in ([730, 1000], [1110, 1040], [860, 560], [410, 610]):
         part = disk.submap(corner * u.pix, top_right=np.add(corner, 319) * u.pix)
         found.append(sf.coalign(part, reference, max_shift=20 * u.arcsec).meta)
