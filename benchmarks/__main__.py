@@ -43,7 +43,9 @@ def main() -> None:
     if unknown := set(arguments.topics) - set(topics()):
         parser.error(f"no such topic: {', '.join(sorted(unknown))}; choose from {', '.join(topics())}")
     for topic in arguments.topics or topics():
-        tables = importlib.import_module(f"benchmarks.{topic}").run()
+        if not (tables := importlib.import_module(f"benchmarks.{topic}").run()):
+            print(f"{topic} needs hardware that this machine does not have.")
+            continue
         page = "\n".join([*(table.to_rst() for table in tables), conditions(topic)])
         print(page, flush=True)
         if arguments.write:

@@ -39,8 +39,7 @@ def _peers(image, ours: float) -> Table:
         "Tracing speed",
         ["720 x 720, on the CPU", "seconds", "times ours"],
         [[name, seconds, seconds / ours] for name, seconds in times.items()],
-        "Our times are for the whole call, from Map to Maps and catalog, after a first call has warmed it up. "
-        " CUDA and MPS are untested.",
+        "Our times are for the whole call, from Map to Maps and catalog, after a first call has warmed it up.",
     )
 
 
