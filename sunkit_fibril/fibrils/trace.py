@@ -122,14 +122,18 @@ def trace_fibrils(
         moments = np.stack([skeleton, np.full(skeleton.shape, np.nan, np.float32)])
         return assemble(prepared, crest_fibrils(prepared, moments, threshold, orientation_fit), provenance)
 
+    from sunkit_fibril.fibrils.network.building import full_precision
     from sunkit_fibril.fibrils.network.inference import predict
     from sunkit_fibril.fibrils.network.whole_fibrils import whole_fibrils
 
     sampling: dict[str, Any] = {"samples": int(samples), "seed": draw_seed(rng)}
     provenance |= {"MODEL": name, "SAMPLES": sampling["samples"], "SEED": sampling["seed"]}
-    if _traces_whole(network):
-        return assemble(prepared, whole_fibrils(network, prepared, threshold, orientation_fit, **sampling), provenance)
-    moments = predict(network, working.contrast, working.valid, anchor=prepared.anchor, **sampling)
+    with full_precision(network):
+        if _traces_whole(network):
+            return assemble(
+                prepared, whole_fibrils(network, prepared, threshold, orientation_fit, **sampling), provenance
+            )
+        moments = predict(network, working.contrast, working.valid, anchor=prepared.anchor, **sampling)
     detection = crest_fibrils(prepared, moments, threshold, orientation_fit)
     return assemble(prepared, detection, provenance | {"METHOD": "fibrilnet"})
 

@@ -1,5 +1,6 @@
 """Make a network of any architecture, and put it on a device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -43,6 +44,12 @@ def choose_device(device: str | torch.device | None) -> torch.device:
         choices = [kind for kind, available in present.items() if available]
         raise ValueError(f"device is {device!r}, which this machine does not have; choose one of {choices}.")
     return torch.device(device)
+
+
+def full_precision(network: Network) -> AbstractContextManager[None]:
+    """Keep an NVIDIA GPU from rounding convolutions to 10 bits, which would change some fibrils' ends."""
+    is_cuda = next(network.parameters()).is_cuda
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if is_cuda else nullcontext()
 
 
 def on_device(network: Kind, device: torch.device) -> Kind:

@@ -104,7 +104,8 @@ def test_dashed_labels_are_no_evidence_against_other_fibrils(pairs):
 
 @pytest.mark.parametrize("architecture", ["default", "fibrilnet", "paper"])
 def test_an_interrupted_run_resumes_to_the_same_weights(pairs, tmp_path, monkeypatch, architecture):
-    options = {"architecture": architecture, "width": 2, "steps": 3, "validation": 0}
+    # A GPU does not add numbers in a fixed order.
+    options = {"architecture": architecture, "width": 2, "steps": 3, "validation": 0, "device": "cpu"}
     sf.train(*pairs, output=tmp_path / "whole", **options)
     descend, taken = TrainingRun._descend, []
 
