@@ -147,11 +147,7 @@ def filament_files(
     plan, read = _plan_images(inputs, output, "filaments", read, time_pattern)
     recipe = digest([read.keywords, find.keywords, file_digest(_SHIPPED_WEIGHTS / "filaments.safetensors")])
     table = None if hek is None else check_table_path(hek, "hek", overwrite=overwrite)
-    if (
-        table
-        and summary is not None
-        and str(table.resolve()).lower() == str(Path(summary).expanduser().resolve()).lower()
-    ):
+    if table and summary and str(table.resolve()).lower() == str(Path(summary).expanduser().resolve()).lower():
         raise ValueError(f"summary and hek are both {str(table)!r}; give each table a name of its own.")
     job = Job("filaments", read, find, sf.Filaments.read, recipe, plot, overwrite, True)
     report = _run(plan, job, scheduler, workers, summary)

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, as_completed
@@ -117,7 +116,10 @@ def _follow_parent() -> None:
 
 
 def _process_in_worker(source: Path, target: Path, job: Job, threads: int | None) -> Outcome:
-    threads = threads or sys.modules["distributed"].get_worker().state.nthreads
+    if threads is None:
+        from distributed import get_worker
+
+        threads = get_worker().state.nthreads
     with _one_file_at_a_time, ExitStack() as limits:
         if job.uses_torch:
             import torch

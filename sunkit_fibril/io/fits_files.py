@@ -1,8 +1,6 @@
 """Open FITS files, compressed or not, and get their headers and values."""
 
-import math
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,17 +27,16 @@ def is_zipped(path: Path) -> bool:
 
 
 def holds_one_image(path: Path) -> bool:
-    """Tell, without opening it with astropy, that a file starts with an image and is too short for a second."""
-    start = re.match(
-        rb".{80}BITPIX  = +-?(\d+).*?NAXIS   = +2 .*?NAXIS1  = +(\d+).*?NAXIS2  = +(\d+)", first_block(path)
-    )
-    if start is None:
+    """Tell that a file starts with an image and is too short for a second. To expand it would take far longer."""
+    if not (start := first_block(path)).startswith(b"SIMPLE"):
         return False
-    with path.open("rb") as file:
+    with reading(path), ignoring(AstropyUserWarning), path.open("rb") as file:
+        # The standard puts the size of the data in the first five cards.
+        header = fits.Header.fromstring(start[:400])
         # The last four bytes of a gzip file give its expanded length.
         gzipped, length = file.read(2) == b"\x1f\x8b", file.seek(-4, os.SEEK_END)
         length = int.from_bytes(file.read(), "little") if gzipped else length
-    return (gzipped or not is_zipped(path)) and bool(length < 2 * math.prod(map(int, start.groups())) / 8)
+        return header.get("NAXIS") == 2 and (gzipped or not is_zipped(path)) and length < 2 * header.data_size
 
 
 def check_whole(path: Path, hdu: Any) -> None:

@@ -37,7 +37,7 @@ class ByValue:
 
 @pytest.fixture(scope="module")
 def start_method():
-    """Workers are forked from one server, which imports the package once for all of them."""
+    """Dask's workers are forked from one server, which imports the package once for all of them."""
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return "spawn"
     from multiprocessing import forkserver
@@ -144,8 +144,7 @@ def test_a_worker_killed_while_writing_loses_nothing(cluster, write_scan, tmp_pa
         assert_array_equal(sf.LineFit.read(path).velocity.data, velocity)
 
 
-def test_local_processes_share_the_cores_and_a_death_loses_nothing(write_scan, tmp_path, start_method, monkeypatch):
-    monkeypatch.setattr(multiprocessing, "get_context", {"spawn": multiprocessing.get_context(start_method)}.get)
+def test_local_processes_share_the_cores_and_a_death_loses_nothing(write_scan, tmp_path):
     sources = [write_scan(f"{number}.fits", seed=number) for number in range(5)]
     plan = {source: tmp_path / "out" / source.name for source in sources}
 

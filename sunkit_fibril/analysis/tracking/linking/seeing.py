@@ -76,6 +76,5 @@ def _shared_motion(places: Positions, normals: Positions, offsets: Floats, owner
     design = np.stack([turned.real, turned.imag], axis=1)
     weighted = design * closeness[:, np.newaxis]
     # The damping draws the shift towards zero where there are few neighbours.
-    return np.linalg.solve(weighted @ design.swapaxes(1, 2) + 0.6 * np.eye(2), weighted @ offsets[nearest, np.newaxis])[
-        :, 0, 0
-    ]
+    normal_matrix = weighted @ design.swapaxes(1, 2) + 0.6 * np.eye(2)
+    return np.linalg.solve(normal_matrix, weighted @ offsets[nearest, np.newaxis])[:, 0, 0]
