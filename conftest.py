@@ -1,6 +1,5 @@
 """What the tests and the docstring examples share: no windows, no downloads, and no figures left open."""
 
-import gc
 import os
 
 import matplotlib.pyplot as plt
@@ -9,8 +8,6 @@ from astropy.utils import iers
 
 # The test processes inherit this. With more threads than cores, PyTorch's spend most of their time waiting.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# As in the command: Python would search the objects of PyTorch and Numba for garbage again and again.
-gc.set_threshold(20_000)
 plt.switch_backend("agg")
 # astropy 7 fetches Earth's rotation table whenever sunpy places an observatory.
 iers.conf.auto_download = False
